@@ -1,0 +1,1 @@
+//! Runs benchmarks on one node for a coordinator.

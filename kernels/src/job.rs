@@ -1,0 +1,89 @@
+//! A job as one of its workers sees it.
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{catalogue, measurement::Outcome};
+
+/// One participant's share of a job. Every participant has the same cells in the same order.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub rank: usize,
+    /// Node names by rank.
+    pub nodes: Vec<String>,
+    pub gpu_uuid: Option<String>,
+    pub cells: Vec<Cell>,
+    /// The time that the whole job has. Its own waits give up sooner, so that they can say why.
+    pub timeout: Duration,
+    pub site: Site,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Cell {
+    pub id: u32,
+    pub benchmark: String,
+    /// Numbers are in decimal. A parameter that is left out has its first default.
+    pub params: BTreeMap<String, String>,
+    /// The rank that is the cell's "from" end. It is the one that reports the cell.
+    pub from_rank: usize,
+}
+
+/// A node's own settings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Site {
+    /// The network interfaces that benchmarks may use, best first. Empty for any.
+    pub interfaces: Vec<String>,
+    /// An NVSHMEM install to use in place of searching.
+    pub nvshmem_home: Option<PathBuf>,
+    /// A CUDA install (NVRTC, nvJitLink, headers) to use in place of searching.
+    pub cuda_home: Option<PathBuf>,
+    /// Where compiled kernels are kept. By default, the user's cache folder.
+    pub cache_dir: Option<PathBuf>,
+}
+
+/// A running job's link to the other participants and to whoever wants its results.
+pub trait Crew {
+    /// Returns every participant's bytes, by rank, once all have arrived. A job has three at most.
+    fn exchange(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Stop>;
+
+    /// Waits for the other jobs that are to be timed together with this one, if there are any.
+    /// Every participant calls it, once set-up is over.
+    fn line_up(&mut self) -> Result<(), Stop>;
+
+    /// Says which cell is under way, or that none is, so that a crash is laid to the right one.
+    /// Every participant calls it, whichever end of the cell it is.
+    fn working_on(&mut self, cell: Option<u32>);
+
+    /// Hands over a cell's outcome.
+    fn report(&mut self, cell: u32, outcome: Outcome);
+}
+
+/// Why a job stopped before its last cell.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Stop {
+    /// Unsupported here, or busy.
+    #[error("{0}")]
+    Skipped(String),
+    /// The two ends cannot reach each other.
+    #[error("{0}")]
+    Unreachable(String),
+    /// The partner went away, for a reason that only its own end knows.
+    #[error("{0}")]
+    PartnerGone(String),
+    #[error("{0}")]
+    Error(String),
+}
+
+impl Job {
+    /// Runs the job's cells. Call it once, on the main thread of a process of its own: a GPU
+    /// library may block for ever or exit.
+    pub fn run(&self, crew: &mut dyn Crew) -> Result<(), Stop> {
+        let Some(first) = self.cells.first() else {
+            return Ok(());
+        };
+        let benchmark = catalogue::find(&first.benchmark)
+            .ok_or_else(|| Stop::Skipped(format!("this agent has no {}", first.benchmark)))?;
+        (benchmark.setup.run)(self, crew)
+    }
+}

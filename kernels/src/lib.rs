@@ -1,0 +1,10 @@
+//! Everything in Fleetmark that measures, as a synchronous library.
+//!
+//! Nothing of NVIDIA's is needed to build it: the driver and libraries load at run time.
+
+pub mod benchmark;
+pub mod catalogue;
+pub mod inventory;
+pub mod job;
+pub mod measurement;
+pub mod stats;

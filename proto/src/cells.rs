@@ -1,0 +1,56 @@
+//! Small conveniences on the generated result types.
+
+use std::fmt;
+
+use crate::v1::{Coverage, Endpoint, Failure, Measurement, RunState, Status};
+
+impl Measurement {
+    /// A cell that ended with no value, and did not fail.
+    pub fn missing(status: Status, reason: impl Into<String>) -> Self {
+        Self {
+            status: status.into(),
+            reason: reason.into(),
+            ..Self::default()
+        }
+    }
+
+    /// A cell that failed.
+    pub fn failed(failure: Failure, reason: impl Into<String>) -> Self {
+        Self {
+            failure: failure.into(),
+            ..Self::missing(Status::Failed, reason)
+        }
+    }
+}
+
+impl Coverage {
+    /// The number of cells that have ended, in whatever way.
+    pub fn ended(&self) -> u64 {
+        [
+            self.ok,
+            self.skipped,
+            self.failed,
+            self.timeout,
+            self.lost,
+            self.cancelled,
+        ]
+        .into_iter()
+        .fold(0, u64::saturating_add)
+    }
+}
+
+impl RunState {
+    /// Whether the run will change no more.
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Cancelled | Self::Failed)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.gpu {
+            Some(gpu) => write!(f, "{}:{gpu}", self.node),
+            None => f.write_str(&self.node),
+        }
+    }
+}
