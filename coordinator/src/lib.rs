@@ -1,1 +1,4 @@
 //! Benchmarks a fleet.
+
+pub mod hostlist;
+pub mod plan;
