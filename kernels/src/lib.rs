@@ -6,5 +6,7 @@ pub mod benchmark;
 pub mod catalogue;
 pub mod inventory;
 pub mod job;
+pub mod link;
 pub mod measurement;
+mod parameters;
 pub mod stats;

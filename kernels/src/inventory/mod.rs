@@ -1,28 +1,75 @@
 //! What a node is made of.
 
+mod cuda;
+mod gpus;
+mod host;
+mod nics;
+mod nvml;
+mod root;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::{nvml::Nvml, root::Root};
 use crate::job::Site;
 
 /// A node's hardware, and the libraries that were found on it.
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
     pub inventory: Inventory,
+    /// Why the inventory has no GPU, and what to do.
+    pub why_no_gpu: Option<String>,
 }
 
 impl Survey {
     /// Looks at this node. It starts the CUDA driver, which can hang on a broken GPU, so call it
     /// in a process of its own.
-    pub fn take(_site: &Site) -> Self {
-        Self::default()
+    pub fn take(site: &Site) -> Self {
+        let driver = match cuda::Driver::load() {
+            Ok(driver) => driver,
+            Err(reason) => return Self::without_gpus(site, reason),
+        };
+        let mut survey = Self::of_host(site);
+        let nvml = Nvml::load();
+        let versions = &mut survey.inventory.versions;
+        versions.insert("cuda".into(), driver.version());
+        versions.extend(nvml.driver_version().map(|v| ("driver".into(), v)));
+        match driver.devices() {
+            Ok(devices) => survey.inventory.gpus = gpus::describe(devices, &nvml, &Root::real()),
+            Err(reason) => survey.why_no_gpu = Some(reason),
+        }
+        survey
     }
 
     /// Looks at this node but not at its GPUs; `reason` says why not, to whoever asks for one.
-    pub fn without_gpus(_site: &Site, _reason: String) -> Self {
-        Self::default()
+    pub fn without_gpus(site: &Site, reason: String) -> Self {
+        Self {
+            why_no_gpu: Some(reason),
+            ..Self::of_host(site)
+        }
     }
+
+    /// Says why this node has no GPU, if it has none.
+    pub fn require_gpu(&self) -> Result<(), String> {
+        if !self.inventory.gpus.is_empty() {
+            return Ok(());
+        }
+        let reason = self.why_no_gpu.as_deref();
+        Err(reason.unwrap_or("this node has no GPU").to_owned())
+    }
+
+    fn of_host(_site: &Site) -> Self {
+        Self {
+            inventory: host::describe(&Root::real()),
+            why_no_gpu: None,
+        }
+    }
+}
+
+/// What tells this host from every other, until it reboots.
+pub(crate) fn boot_id() -> String {
+    host::boot_id(&Root::real())
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
