@@ -1,0 +1,87 @@
+//! The agent's flags.
+
+use std::{env, path::PathBuf};
+
+use fleetmark_kernels::job::Site;
+use fleetmark_proto::check_node_name;
+
+/// How an agent joins a coordinator, and what it may use.
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// This node's name, unique in the fleet [default: $SLURMD_NODENAME, else the short hostname]
+    #[arg(long)]
+    name: Option<String>,
+    /// The coordinator's agent.access file [default: the one in the default state folder]
+    #[arg(long, env = "FLEETMARK_ACCESS", value_name = "FILE")]
+    pub(crate) access: Option<PathBuf>,
+    /// Reach the coordinator here, not at the address in the access file
+    #[arg(long, value_name = "HOST:PORT")]
+    pub(crate) address: Option<String>,
+    /// A fact about this node to keep with its results, such as rack=r7 (repeatable)
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    pub(crate) labels: Vec<(String, String)>,
+    /// A network interface that benchmarks may use, best first (repeatable) [default: any]
+    #[arg(long = "interface", value_name = "NAME")]
+    interfaces: Vec<String>,
+    /// The NVSHMEM install to use, in place of searching
+    #[arg(long, value_name = "DIR")]
+    nvshmem_home: Option<PathBuf>,
+    /// The CUDA install (NVRTC, nvJitLink, headers) to use, in place of searching
+    #[arg(long, value_name = "DIR")]
+    cuda_home: Option<PathBuf>,
+    /// Where compiled kernels are kept [default: the user's cache folder]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// Take only GPU number N, modulo the number of GPUs
+    #[arg(long, value_name = "N")]
+    pub(crate) local_rank: Option<usize>,
+    /// Leave when stdin closes, so as not to outlive the program that holds its other end
+    #[arg(long, hide = true)]
+    pub(crate) until_stdin_closes: bool,
+}
+
+impl Options {
+    pub(crate) fn name(&self) -> Result<String, String> {
+        let slurm = || env::var("SLURMD_NODENAME").ok().filter(|n| !n.is_empty());
+        let name = self.name.clone().or_else(slurm);
+        let name = name.unwrap_or_else(short_hostname);
+        check_node_name(&name).map_err(|error| format!("{error}; choose one with --name"))?;
+        Ok(name)
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        Site {
+            interfaces: self.interfaces.clone(),
+            nvshmem_home: self.nvshmem_home.clone(),
+            cuda_home: self.cuda_home.clone(),
+            cache_dir: self.cache_dir.clone(),
+        }
+    }
+}
+
+fn short_hostname() -> String {
+    let system = rustix::system::uname();
+    let full = system.nodename().to_string_lossy();
+    full.split('.').next().unwrap_or_default().to_owned()
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => {
+            Ok((key.trim().to_owned(), value.trim().to_owned()))
+        }
+        _ => Err("write a label as KEY=VALUE, such as rack=r7"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_needs_a_key_and_splits_at_the_first_equals_sign() {
+        assert_eq!(label("rack = a=b"), Ok(("rack".into(), "a=b".into())));
+        assert!(label("rack").is_err());
+        assert!(label("=r7").is_err());
+    }
+}
