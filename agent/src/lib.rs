@@ -1,32 +1,66 @@
 //! Runs benchmarks on one node for a coordinator.
-#![allow(dead_code)]
+//!
+//! `node` starts up: it takes the `survey` and opens the `link`. From then on `agent` carries
+//! messages between the link, the `ledger`, which decides everything, and each `worker`.
 
+mod agent;
+mod child;
+mod convert;
+mod ledger;
+mod link;
+mod node;
 mod options;
+mod survey;
+mod text;
+mod worker;
 
 use std::process::ExitCode;
 
+use clap::Parser;
+
 pub use options::Options;
 
-/// Hidden subcommands, by which a program starts itself again in another role.
-#[derive(Debug, clap::Subcommand)]
-pub enum Internal {
-    #[command(name = "internal-agent", hide = true)]
-    Agent(Box<Options>),
-    #[command(name = "internal-worker", hide = true)]
-    Worker,
-    #[command(name = "internal-survey", hide = true)]
-    Survey,
-}
-
-impl Internal {
-    /// Call it on the main thread, before any runtime or other thread exists.
-    pub fn run(self) -> ExitCode {
-        main()
-    }
+/// Joins a Fleetmark coordinator and runs benchmarks on this node for it
+#[derive(Debug, Parser)]
+#[command(name = "agent", version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Internal>,
+    #[command(flatten)]
+    options: Options,
 }
 
 /// The `agent` program.
 pub fn main() -> ExitCode {
-    eprintln!("error: the agent is not written yet");
-    ExitCode::FAILURE
+    let cli = Cli::parse();
+    match cli.command {
+        Some(command) => command.run(),
+        None => node::main(&cli.options),
+    }
+}
+
+/// Hidden subcommands, by which a program starts itself again in another role. Every program that
+/// embeds the agent flattens them into its own.
+#[derive(Debug, clap::Subcommand)]
+pub enum Internal {
+    /// Be an agent
+    #[command(name = "internal-agent", hide = true)]
+    Agent(Box<Options>),
+    /// Do one job for the parent agent
+    #[command(name = worker::SUBCOMMAND, hide = true)]
+    Worker,
+    /// Look at this node for the parent agent
+    #[command(name = survey::SUBCOMMAND, hide = true)]
+    Survey,
+}
+
+impl Internal {
+    /// Plays the role. Call it on the main thread, before any runtime or other thread exists.
+    pub fn run(self) -> ExitCode {
+        match self {
+            Self::Agent(options) => node::main(&options),
+            Self::Worker => child::main(c"fleetmark-work", worker::serve),
+            Self::Survey => child::main(c"fleetmark-look", survey::serve),
+        }
+    }
 }

@@ -1,0 +1,112 @@
+//! What a child printed, in bounded memory, and the few lines of it that explain a failure.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use crate::text::plain;
+
+/// This much is kept of the start, and as much of the end.
+const KEPT_BYTES: usize = 64 << 10;
+const LINE_BYTES: usize = 240;
+const DIGEST_BYTES: usize = 850;
+const SEPARATOR: &str = " | ";
+const TELLING_WORDS: &[&str] = &[
+    "cannot",
+    "denied",
+    "error",
+    "fail",
+    "fatal",
+    "no such",
+    "not found",
+    "not support",
+    "panic",
+    "skip",
+    "unable",
+    "unsupported",
+    "warn",
+];
+
+#[derive(Default)]
+pub struct Output {
+    head: Vec<u8>,
+    tail: VecDeque<u8>,
+    has_gap: bool,
+}
+
+impl Output {
+    pub fn push(&mut self, bytes: &[u8]) {
+        let (head, tail) = bytes.split_at(bytes.len().min(KEPT_BYTES - self.head.len()));
+        self.head.extend(head);
+        self.tail.extend(tail);
+        let excess = self.tail.len().saturating_sub(KEPT_BYTES);
+        self.tail.drain(..excess);
+        self.has_gap |= excess > 0;
+    }
+
+    /// The lines that say most, in the order in which they were printed. A library often names the
+    /// cause in an early warning and exits with something vaguer, so first warnings come before
+    /// all but the last line.
+    pub fn digest(&self) -> String {
+        let lines = self.lines();
+        let all = || lines.iter().map(String::as_str).enumerate();
+        let telling = || all().filter(|(_, line)| is_telling(line));
+        let by_worth = (all().next_back().into_iter())
+            .chain(telling().next())
+            .chain(telling().next_back())
+            .chain(telling())
+            .chain(all().rev().take(8));
+        let mut chosen = BTreeMap::new();
+        let mut room = DIGEST_BYTES;
+        for (number, line) in by_worth {
+            let cost = line.len() + SEPARATOR.len();
+            if cost <= room && !chosen.values().any(|&other| other == line) {
+                room -= cost;
+                chosen.insert(number, line);
+            }
+        }
+        Vec::from_iter(chosen.into_values()).join(SEPARATOR)
+    }
+
+    fn lines(&self) -> Vec<String> {
+        let mut bytes = self.head.clone();
+        bytes.extend(self.has_gap.then_some(b'\n'));
+        bytes.extend(&self.tail);
+        let text = String::from_utf8_lossy(&bytes);
+        let lines = text.lines().map(|line| plain(line, LINE_BYTES));
+        let mut lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();
+        lines.dedup();
+        lines
+    }
+}
+
+fn is_telling(line: &str) -> bool {
+    let line = line.to_ascii_lowercase();
+    TELLING_WORDS.iter().any(|word| line.contains(word))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_output_is_kept_whole_and_made_plain() {
+        let mut output = Output::default();
+        output.push(b"one\r\n\ntw");
+        output.push(b"o\x07 \xff");
+        assert_eq!(output.digest(), "one | two \u{fffd}");
+    }
+
+    #[test]
+    fn an_early_warning_and_the_last_line_survive_a_flood_of_errors() {
+        let mut output = Output::default();
+        output.push(b"starting\nno nvidia_peermem detected. Skipping transport.\n");
+        for number in 0..50_000 {
+            output.push(format!("error: retry {number}\n").as_bytes());
+        }
+        output.push(b"giving up\n");
+        assert_eq!(output.head.len() + output.tail.len(), 2 * KEPT_BYTES);
+        let digest = output.digest();
+        assert!(digest.starts_with("no nvidia_peermem"), "{digest}");
+        assert!(digest.ends_with("retry 49999 | giving up"), "{digest}");
+        assert!(digest.len() <= DIGEST_BYTES);
+    }
+}

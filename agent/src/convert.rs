@@ -1,0 +1,263 @@
+//! Between the types of `kernels` and those of the wire.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use fleetmark_kernels::{
+    benchmark::{Benchmark, Better, Kind, Parameter, Scope},
+    catalogue::BENCHMARKS,
+    inventory::{Gpu, Inventory, Nic},
+    job::{Cell, Job, Site, Stop},
+    measurement::{End, Miss, Outcome},
+    stats::Stats,
+};
+use fleetmark_proto::{MAX_REASON_BYTES, v1};
+
+use crate::text::plain;
+
+/// The whole catalogue, given the reasons by benchmark why this node cannot run some of it.
+pub fn offers(unavailable: &BTreeMap<String, String>) -> Vec<v1::Offer> {
+    let offer = |entry: &&Benchmark| v1::Offer {
+        benchmark: Some(benchmark(entry)),
+        unavailable: reason(unavailable.get(entry.name).map_or("", String::as_str)),
+    };
+    BENCHMARKS.iter().map(offer).collect()
+}
+
+fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
+    let setup = benchmark.setup;
+    let sweep = |&(name, values): &(&str, &[&str])| v1::Sweep {
+        name: name.into(),
+        values: owned(values),
+    };
+    v1::Benchmark {
+        name: benchmark.name.into(),
+        summary: benchmark.summary.into(),
+        unit: benchmark.unit.into(),
+        headline: benchmark.headline.into(),
+        better: i32::from(match benchmark.better {
+            Better::Lower => v1::Better::Lower,
+            Better::Higher => v1::Better::Higher,
+        }),
+        scope: i32::from(match setup.scope {
+            Scope::Local => v1::Scope::Local,
+            Scope::Pair => v1::Scope::Pair,
+        }),
+        on_gpu: setup.on_gpu,
+        holds_host: setup.holds_host,
+        holds_network: setup.holds_network,
+        setup: setup.name.into(),
+        parameters: benchmark.parameters.iter().map(parameter).collect(),
+        in_default_plan: benchmark.in_default_plan.map(|params| v1::Selection {
+            name: benchmark.name.into(),
+            params: params.iter().map(sweep).collect(),
+        }),
+    }
+}
+
+fn parameter(parameter: &Parameter) -> v1::Parameter {
+    let (kind, choices, min, max) = match parameter.kind {
+        Kind::Choice(choices) => (v1::ParameterKind::Choice, owned(choices), 0, 0),
+        Kind::Count { min, max } => (v1::ParameterKind::Count, Vec::new(), min, max),
+        Kind::Bytes { min, max } => (v1::ParameterKind::Bytes, Vec::new(), min, max),
+    };
+    v1::Parameter {
+        name: parameter.name.into(),
+        help: parameter.help.into(),
+        kind: kind.into(),
+        choices,
+        min,
+        max,
+        defaults: owned(parameter.defaults),
+        part_of_setup: parameter.part_of_setup,
+    }
+}
+
+fn owned(words: &[&str]) -> Vec<String> {
+    words.iter().copied().map(String::from).collect()
+}
+
+pub fn inventory(inventory: &Inventory) -> v1::Inventory {
+    let inventory = inventory.clone();
+    v1::Inventory {
+        hostname: inventory.hostname,
+        boot_id: inventory.boot_id,
+        cpu_model: inventory.cpu_model,
+        cpus: inventory.cpus,
+        numa_nodes: inventory.numa_nodes,
+        memory_bytes: inventory.memory_bytes,
+        gpus: inventory.gpus.into_iter().map(gpu).collect(),
+        nics: inventory.nics.into_iter().map(nic).collect(),
+        versions: inventory.versions.into_iter().collect(),
+    }
+}
+
+fn gpu(gpu: Gpu) -> v1::Gpu {
+    v1::Gpu {
+        uuid: gpu.uuid,
+        pci_address: gpu.pci_address,
+        model: gpu.model,
+        memory_bytes: gpu.memory_bytes,
+        numa_node: gpu.numa_node,
+        mig: gpu.mig,
+        pcie: gpu.pcie.map(|link| v1::PcieLink {
+            generation: link.generation,
+            max_generation: link.max_generation,
+            width: link.width,
+            max_width: link.max_width,
+        }),
+    }
+}
+
+fn nic(nic: Nic) -> v1::Nic {
+    v1::Nic {
+        name: nic.name,
+        rdma: nic.rdma,
+        up: nic.up,
+        gigabits_per_second: nic.gigabits_per_second,
+        numa_node: nic.numa_node,
+        addresses: nic.addresses,
+        errors: nic.errors,
+    }
+}
+
+/// The job that `start` describes, or what is wrong with it.
+pub fn job(start: v1::Start, site: Site) -> Result<Job, String> {
+    let ranks = start.nodes.len();
+    let rank = |rank: u32| match rank as usize {
+        rank if rank < ranks => Ok(rank),
+        _ => Err(format!(
+            "the coordinator named rank {rank} in a job of {ranks}"
+        )),
+    };
+    let cell = |cell: v1::Cell| {
+        let spec = cell.spec.unwrap_or_default();
+        rank(cell.from_rank).map(|from_rank| Cell {
+            id: cell.id,
+            benchmark: spec.benchmark,
+            params: spec.params.into_iter().collect(),
+            from_rank,
+        })
+    };
+    Ok(Job {
+        rank: rank(start.seat.unwrap_or_default().rank)?,
+        cells: start
+            .cells
+            .into_iter()
+            .map(cell)
+            .collect::<Result<_, _>>()?,
+        nodes: start.nodes,
+        gpu_uuid: Some(start.gpu_uuid).filter(|uuid| !uuid.is_empty()),
+        timeout: Duration::from_millis(start.timeout_ms.into()),
+        site,
+    })
+}
+
+pub fn cause(stop: &Stop) -> v1::Cause {
+    match stop {
+        Stop::Skipped(_) => v1::Cause::Skipped,
+        Stop::Unreachable(_) => v1::Cause::Unreachable,
+        Stop::PartnerGone(_) => v1::Cause::PartnerGone,
+        Stop::Error(_) => v1::Cause::Error,
+    }
+}
+
+/// Makes an error of a measurement with a figure that is not a finite number on the wire.
+pub fn finite(outcome: Outcome) -> Outcome {
+    let measurement = outcome?;
+    let stats = measurement.stats;
+    let figures = [
+        ("value", measurement.value),
+        ("min", stats.min),
+        ("p50", stats.p50),
+        ("mean", stats.mean),
+        ("p99", stats.p99),
+        ("max", stats.max),
+        ("stddev", stats.stddev),
+    ];
+    match figures.iter().find(|(_, x)| !(*x as f32).is_finite()) {
+        None => Ok(measurement),
+        Some((name, x)) => Err(Miss::Error(format!(
+            "the measurement's {name} is {x:e}, which no working timer gives"
+        ))),
+    }
+}
+
+pub fn measurement(outcome: Outcome) -> v1::Measurement {
+    use v1::{Failure, Measurement, Status};
+    match finite(outcome) {
+        Ok(measured) => Measurement {
+            status: Status::Ok.into(),
+            value: Some(measured.value as f32),
+            stats: Some(stats(measured.stats)),
+            path: measured.path.unwrap_or_default(),
+            warnings: measured.warnings.iter().map(|text| reason(text)).collect(),
+            from: end(measured.from),
+            to: end(measured.to),
+            ..Measurement::default()
+        },
+        Err(Miss::Skipped(why)) => Measurement::missing(Status::Skipped, reason(&why)),
+        Err(Miss::WrongValue(why)) => Measurement::failed(Failure::WrongValue, reason(&why)),
+        Err(Miss::Error(why)) => Measurement::failed(Failure::Error, reason(&why)),
+    }
+}
+
+fn stats(stats: Stats) -> v1::Stats {
+    v1::Stats {
+        count: stats.count.try_into().unwrap_or(u32::MAX),
+        min: stats.min as f32,
+        p50: stats.p50 as f32,
+        mean: stats.mean as f32,
+        p99: stats.p99 as f32,
+        max: stats.max as f32,
+        stddev: stats.stddev as f32,
+    }
+}
+
+fn end(end: End) -> Option<v1::End> {
+    (end != End::default()).then(|| v1::End {
+        nic: end.nic.unwrap_or_default(),
+        address: end.address.unwrap_or_default(),
+    })
+}
+
+fn reason(text: &str) -> String {
+    plain(text, MAX_REASON_BYTES)
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetmark_kernels::measurement::Measurement;
+
+    use super::*;
+
+    #[test]
+    fn a_figure_that_the_wire_cannot_hold_fails_its_cell() {
+        for bad in [f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 1e39] {
+            let (mut in_value, mut in_stats) = <(Measurement, Measurement)>::default();
+            in_value.value = bad;
+            in_stats.stats.p99 = bad;
+            for cell in [in_value, in_stats].map(|m| measurement(Ok(m))) {
+                assert_eq!(cell.status(), v1::Status::Failed);
+                assert_eq!(cell.failure(), v1::Failure::Error);
+                assert_eq!((cell.value, cell.stats), (None, None));
+            }
+        }
+    }
+
+    #[test]
+    fn a_rank_outside_the_job_is_refused() {
+        let start = |rank, from_rank| v1::Start {
+            seat: Some(v1::Seat { attempt: 1, rank }),
+            nodes: vec!["a".into(), "b".into()],
+            cells: vec![v1::Cell {
+                from_rank,
+                ..v1::Cell::default()
+            }],
+            ..v1::Start::default()
+        };
+        assert_eq!(job(start(1, 1), Site::default()).unwrap().rank, 1);
+        for bad in [start(2, 0), start(0, 2)] {
+            assert!(job(bad, Site::default()).unwrap_err().contains("rank 2"));
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! The agent as a process: its log, signals and exit status.
+
+use std::{
+    io::{self, IsTerminal},
+    process::ExitCode,
+    thread,
+};
+
+use anyhow::{Context, anyhow};
+use fleetmark_proto::v1::Hello;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::oneshot,
+};
+use tracing::{Instrument, level_filters::LevelFilter};
+use tracing_subscriber::EnvFilter;
+
+use crate::{
+    agent::Agent,
+    convert,
+    link::{Dialer, Refusal},
+    options::Options,
+    survey::{self, Findings},
+    worker::Processes,
+};
+
+const BAD_USAGE: u8 = 2;
+const ACCESS_REFUSED: u8 = 4;
+
+pub fn main(options: &Options) -> ExitCode {
+    log_to_stderr();
+    let Err(error) = run(options) else {
+        return ExitCode::SUCCESS;
+    };
+    eprintln!("error: {error:#}");
+    ExitCode::from(match error.downcast_ref() {
+        Some(Refusal::Access(_) | Refusal::Token) => ACCESS_REFUSED,
+        _ => BAD_USAGE,
+    })
+}
+
+fn log_to_stderr() {
+    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
+    // A program that embeds the agent may have set its own log up already.
+    let _ = tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .try_init();
+}
+
+fn run(options: &Options) -> anyhow::Result<()> {
+    let name = options.name().map_err(|error| anyhow!(error))?;
+    // One thread, the main one: a child's parent-death signal comes when the thread that started
+    // it ends.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let span = tracing::error_span!("agent", %name);
+    let result = runtime.block_on(serve(name, options).instrument(span));
+    // A read of the access file may be stuck on a network file system.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(name: String, options: &Options) -> anyhow::Result<()> {
+    let stop = stop_request(options.until_stdin_closes).context("cannot listen for signals")?;
+    tokio::pin!(stop);
+    let site = options.site();
+    let mut findings = tokio::select! {
+        findings = survey::take(&site) => findings?,
+        () = &mut stop => return Ok(()),
+    };
+    if let Some(rank) = options.local_rank {
+        findings.keep_one_gpu(rank);
+    }
+    findings.log();
+    let hello = hello(name, options, &findings);
+    let dialer = Dialer::new(options.access.clone(), options.address.clone());
+    let workers = Processes::new(site, findings.inventory.gpus);
+    Ok(Agent::new(hello, workers).run(dialer, stop).await?)
+}
+
+fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
+    Hello {
+        name,
+        instance: fastrand::u64(1..),
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+        inventory: Some(convert::inventory(&findings.inventory)),
+        offers: convert::offers(&findings.unavailable),
+        labels: options.labels.iter().cloned().collect(),
+        seats: Vec::new(),
+    }
+}
+
+/// Resolves when the agent is asked to leave.
+fn stop_request(until_stdin_closes: bool) -> io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let (closing, closed) = oneshot::channel::<()>();
+    if until_stdin_closes {
+        thread::spawn(move || {
+            let _ = io::copy(&mut io::stdin(), &mut io::sink());
+            drop(closing);
+        });
+    }
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = closed, if until_stdin_closes => {}
+        }
+    })
+}

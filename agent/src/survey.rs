@@ -1,0 +1,155 @@
+//! Looking at the node from a child process, since a broken GPU can hang whoever touches it.
+
+use std::{collections::BTreeMap, io, process::Command, time::Duration};
+
+use anyhow::anyhow;
+use fleetmark_kernels::{
+    catalogue::BENCHMARKS,
+    inventory::{Inventory, Survey},
+    job::Site,
+};
+use serde::{Deserialize, Serialize};
+use tracing::{info, warn};
+
+use crate::child::{self, Child, Heard, Parent};
+
+pub const SUBCOMMAND: &str = "internal-survey";
+
+/// Eight GPUs without persistence mode can take tens of seconds to start.
+const DEADLINE: Duration = Duration::from_secs(60);
+
+#[derive(Serialize, Deserialize)]
+struct Request {
+    site: Site,
+    /// Why the GPUs are to be left alone, if they are.
+    without_gpus: Option<String>,
+}
+
+/// What a node has, and what it cannot run.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Findings {
+    pub inventory: Inventory,
+    /// Reasons by benchmark.
+    pub unavailable: BTreeMap<String, String>,
+}
+
+impl Findings {
+    pub fn keep_one_gpu(&mut self, local_rank: usize) {
+        let gpus = &mut self.inventory.gpus;
+        if let Some(index) = local_rank.checked_rem(gpus.len()) {
+            *gpus = vec![gpus.swap_remove(index)];
+        }
+    }
+
+    pub fn log(&self) {
+        let Inventory { cpus, gpus, .. } = &self.inventory;
+        info!(cpus, gpus = gpus.len(), "surveyed this node");
+        for (benchmark, reason) in &self.unavailable {
+            info!("{benchmark} is unavailable: {reason}");
+        }
+    }
+}
+
+/// The child's side.
+pub fn serve(mut parent: Parent) -> io::Result<()> {
+    let Request { site, without_gpus } = parent.receive()?;
+    let survey = match without_gpus {
+        None => Survey::take(&site),
+        Some(reason) => Survey::without_gpus(&site, reason),
+    };
+    let unavailable = BENCHMARKS
+        .iter()
+        .filter_map(|b| Some((b.name.to_owned(), (b.setup.check)(&survey).err()?)))
+        .collect();
+    parent.sender().send(&Findings {
+        inventory: survey.inventory,
+        unavailable,
+    })
+}
+
+/// Surveys the node, without its GPUs if the attempt with them hangs or crashes.
+pub async fn take(site: &Site) -> anyhow::Result<Findings> {
+    take_with(|| child::this_program(SUBCOMMAND), site, DEADLINE).await
+}
+
+async fn take_with(
+    command: impl Fn() -> Command,
+    site: &Site,
+    deadline: Duration,
+) -> anyhow::Result<Findings> {
+    let mut request = Request {
+        site: site.clone(),
+        without_gpus: None,
+    };
+    let reason = match ask(command(), &request, deadline).await {
+        Ok(findings) => return Ok(findings),
+        Err(why) => format!(
+            "the look at this node's GPUs {why}; check nvidia-smi and dmesg, then restart the agent"
+        ),
+    };
+    warn!("{reason}");
+    request.without_gpus = Some(reason);
+    let second_try = ask(command(), &request, deadline).await;
+    second_try.map_err(|why| anyhow!("the look at this node {why}, even without its GPUs"))
+}
+
+async fn ask(command: Command, request: &Request, deadline: Duration) -> Result<Findings, String> {
+    let mut child =
+        Child::start(command, request).map_err(|error| format!("could not start: {error}"))?;
+    let what = match tokio::time::timeout(deadline, child.listen()).await {
+        Ok(Heard::Message(findings)) => return Ok(findings),
+        Ok(Heard::Garbage(error)) => format!("gave an unreadable answer ({error})"),
+        Ok(Heard::Exit(status)) => child::describe(status),
+        Err(_) => format!("took over {}", humantime::format_duration(deadline)),
+    };
+    Err(child.with_output(what))
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetmark_kernels::inventory::Gpu;
+
+    use super::*;
+
+    /// Surveys with a child that does `with_gpus` when asked for GPUs, and else answers with its
+    /// request as a hostname.
+    async fn fallback_request(with_gpus: &str, deadline: Duration) -> String {
+        let mut findings = Findings::default();
+        findings.inventory.hostname = "%s".into();
+        let answer = serde_json::to_string(&findings).unwrap();
+        let script = format!(
+            r#"read -r request
+            case $request in *'"without_gpus":null'*) {with_gpus};; esac
+            printf '{answer}\n' "$(echo "$request" | tr -d '"')" >&0"#
+        );
+        let command = || child::shell(&script);
+        let findings = take_with(command, &Site::default(), deadline).await;
+        findings.unwrap().inventory.hostname
+    }
+
+    #[tokio::test]
+    async fn a_hanging_gpu_is_left_out_with_the_reason() {
+        let request = fallback_request("sleep 600", Duration::from_secs(2)).await;
+        assert!(request.contains("GPUs took over 2s"), "{request}");
+    }
+
+    #[tokio::test]
+    async fn a_crashing_driver_is_left_out_with_its_words() {
+        let request = fallback_request("echo Xid 79; exit 9", DEADLINE).await;
+        assert!(request.contains("status 9; output: Xid 79"), "{request}");
+    }
+
+    #[test]
+    fn a_local_rank_wraps_around_the_gpus() {
+        let gpu = |uuid: &str| Gpu {
+            uuid: uuid.into(),
+            ..Gpu::default()
+        };
+        let mut findings = Findings::default();
+        findings.keep_one_gpu(4);
+        assert_eq!(findings.inventory.gpus, []);
+        findings.inventory.gpus = vec![gpu("a"), gpu("b"), gpu("c")];
+        findings.keep_one_gpu(4);
+        assert_eq!(findings.inventory.gpus, [gpu("b")]);
+    }
+}

@@ -1,0 +1,88 @@
+//! What the agent needs of whatever does its jobs, and workers that are processes.
+
+mod process;
+mod protocol;
+mod supervisor;
+
+use fleetmark_proto::v1::{Cause, Ending, Measured, Start};
+use tokio::sync::mpsc;
+
+pub use process::serve;
+pub use supervisor::Processes;
+
+use crate::text::plain;
+
+pub const SUBCOMMAND: &str = "internal-worker";
+
+/// A source of workers.
+pub trait Workers {
+    /// Starts a worker, without waiting for it. Whatever happens, and by `start.timeout_ms` or
+    /// soon after, the worker tells `port` that it has [ended](Event::Ended).
+    fn launch(&self, start: Start, port: Port);
+}
+
+/// A worker's number in this agent. A seat would not do: a coordinator with a new state folder may
+/// use a seat again while its last worker is still dying.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct WorkerId(pub u64);
+
+/// From the agent to a worker.
+#[derive(Debug, PartialEq)]
+pub enum Order {
+    /// The exchange that it waits in is complete.
+    Release(Vec<Vec<u8>>),
+    /// Stop now, for this reason.
+    Kill(&'static str),
+}
+
+/// From a worker to the agent.
+#[derive(Debug, PartialEq)]
+pub enum Event {
+    /// It waits in its next exchange.
+    Arrived {
+        payload: Vec<u8>,
+        group: bool,
+    },
+    Measured(Box<Measured>),
+    /// It cannot be killed, for this reason, and holds its GPU until it is `Freed`.
+    Stuck(String),
+    Ended(Ending),
+    /// It was stuck, and is gone at last.
+    Freed,
+}
+
+/// A worker's connection to its agent.
+pub struct Port {
+    id: WorkerId,
+    orders: mpsc::UnboundedReceiver<Order>,
+    events: mpsc::UnboundedSender<(WorkerId, Event)>,
+}
+
+impl Port {
+    /// A port, and the way to give orders through it.
+    pub fn open(
+        id: WorkerId,
+        events: mpsc::UnboundedSender<(WorkerId, Event)>,
+    ) -> (mpsc::UnboundedSender<Order>, Self) {
+        let (sender, orders) = mpsc::unbounded_channel();
+        (sender, Self { id, orders, events })
+    }
+
+    pub async fn order(&mut self) -> Order {
+        let order = self.orders.recv().await;
+        order.unwrap_or(Order::Kill("the agent is gone"))
+    }
+
+    pub fn tell(&self, event: Event) {
+        let _ = self.events.send((self.id, event));
+    }
+}
+
+/// An ending outside any cell, with a reason that is fit for the wire.
+pub fn ending(cause: Cause, reason: &str) -> Ending {
+    Ending {
+        cause: cause.into(),
+        reason: plain(reason, fleetmark_proto::MAX_REASON_BYTES),
+        cell: None,
+    }
+}

@@ -1,0 +1,193 @@
+//! The inside of a worker process.
+
+use std::{
+    io,
+    panic::{self, AssertUnwindSafe},
+    sync::mpsc,
+    thread,
+};
+
+use fleetmark_kernels::{
+    job::{Crew, Stop},
+    measurement::Outcome,
+};
+use fleetmark_proto::MAX_PAYLOAD_BYTES;
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+
+use super::protocol::{Assignment, OVERTIME, Release, Said};
+use crate::{
+    child::{Parent, Sender, die},
+    convert,
+};
+
+/// Does the job that the agent assigns.
+pub fn serve(mut parent: Parent) -> io::Result<()> {
+    let assignment: Assignment = parent.receive()?;
+    // Before any thread starts or memory is touched, so that both follow.
+    if let Err(error) = bind_to(&assignment.near_cpus) {
+        eprintln!("warning: cannot bind to the CPUs near the GPU: {error}");
+    }
+    let lifetime = assignment.job.timeout + OVERTIME;
+    thread::spawn(move || {
+        thread::sleep(lifetime);
+        die()
+    });
+    let (released, releases) = mpsc::channel();
+    let mut crew = AgentCrew {
+        agent: parent.sender(),
+        releases,
+        grouped: assignment.grouped,
+    };
+    thread::spawn(move || {
+        while let Ok(release) = parent.receive() {
+            let _ = released.send(release);
+        }
+        die()
+    });
+    let stop = without_panic(|| assignment.job.run(&mut crew)).err();
+    crew.agent.send(&Said::Finished(stop))
+}
+
+fn bind_to(near: &[usize]) -> io::Result<()> {
+    match narrowed(&sched_getaffinity(None)?, near) {
+        Some(cpus) => Ok(sched_setaffinity(None, &cpus)?),
+        None => Ok(()),
+    }
+}
+
+/// The allowed CPUs that are near, if any are.
+fn narrowed(allowed: &CpuSet, near: &[usize]) -> Option<CpuSet> {
+    let mut cpus = CpuSet::new();
+    for &cpu in near {
+        if cpu < CpuSet::MAX_CPU && allowed.is_set(cpu) {
+            cpus.set(cpu);
+        }
+    }
+    (cpus.count() > 0).then_some(cpus)
+}
+
+fn without_panic(run: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop> {
+    panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
+        let formatted = panic.downcast_ref::<String>().map(String::as_str);
+        let message = formatted.or(panic.downcast_ref::<&str>().copied());
+        let message = message.unwrap_or("no message");
+        Err(Stop::Error(format!("the worker panicked: {message}")))
+    })
+}
+
+/// The rest of the job, as reached through the agent. If the agent is gone, the thread that
+/// listens to it ends the process, so failures to send need no handling.
+struct AgentCrew {
+    agent: Sender,
+    releases: mpsc::Receiver<Release>,
+    grouped: bool,
+}
+
+impl AgentCrew {
+    fn say(&self, said: Said) {
+        let _ = self.agent.send(&said);
+    }
+
+    fn arrive(&self, payload: Vec<u8>, group: bool) -> Result<Release, Stop> {
+        self.say(Said::Arrive { payload, group });
+        let release = self.releases.recv();
+        release.map_err(|_| Stop::Error("the agent is gone".into()))
+    }
+}
+
+impl Crew for AgentCrew {
+    fn exchange(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
+        if payload.len() > MAX_PAYLOAD_BYTES {
+            return Err(Stop::Error(format!(
+                "the benchmark tried to exchange {} bytes; the limit is {MAX_PAYLOAD_BYTES}",
+                payload.len()
+            )));
+        }
+        self.arrive(payload.to_vec(), false)
+    }
+
+    fn line_up(&mut self) -> Result<(), Stop> {
+        if self.grouped {
+            self.arrive(Vec::new(), true)?;
+        }
+        Ok(())
+    }
+
+    fn working_on(&mut self, cell: Option<u32>) {
+        self.say(Said::WorkingOn(cell));
+    }
+
+    fn report(&mut self, cell: u32, outcome: Outcome) {
+        // JSON cannot carry a NaN.
+        self.say(Said::Outcome(cell, Box::new(convert::finite(outcome))));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::net::UnixStream;
+
+    use fleetmark_kernels::measurement::{Measurement, Miss};
+
+    use super::*;
+
+    /// A crew with one release waiting, and the agent's end of its socket.
+    fn crew(grouped: bool) -> (AgentCrew, Parent) {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let (released, releases) = mpsc::channel();
+        released.send(Release::new()).unwrap();
+        let crew = AgentCrew {
+            agent: Parent::new(ours).sender(),
+            releases,
+            grouped,
+        };
+        (crew, Parent::new(theirs))
+    }
+
+    #[test]
+    fn a_nan_reaches_the_agent_as_an_error() {
+        let (mut crew, mut agent) = crew(false);
+        let mut measurement = Measurement::default();
+        measurement.stats.stddev = f64::NAN;
+        crew.report(7, Ok(measurement));
+        let Said::Outcome(7, outcome) = agent.receive().unwrap() else {
+            panic!("not cell 7's outcome");
+        };
+        assert!(matches!(*outcome, Err(Miss::Error(why)) if why.contains("stddev is NaN")));
+    }
+
+    #[test]
+    fn only_a_grouped_job_lines_up() {
+        for grouped in [false, true] {
+            let (mut crew, mut agent) = crew(grouped);
+            crew.line_up().unwrap();
+            crew.working_on(None);
+            let first: Said = agent.receive().unwrap();
+            assert_eq!(matches!(first, Said::Arrive { group: true, .. }), grouped);
+        }
+    }
+
+    #[test]
+    fn an_oversized_exchange_is_refused_before_it_is_sent() {
+        let (mut crew, _agent) = crew(false);
+        let stop = crew.exchange(&[0; MAX_PAYLOAD_BYTES + 1]).unwrap_err();
+        assert!(stop.to_string().contains("the limit is 16384"));
+    }
+
+    #[test]
+    fn a_panic_is_an_error_with_its_message() {
+        let index = std::hint::black_box(3);
+        let stop = |message: &str| Err(Stop::Error(format!("the worker panicked: {message}")));
+        assert_eq!(without_panic(|| panic!("plain")), stop("plain"));
+        assert_eq!(without_panic(|| panic!("at {index}")), stop("at 3"));
+    }
+
+    #[test]
+    fn binding_stays_inside_the_allowed_cpus() {
+        let mut allowed = CpuSet::new();
+        (0..4).for_each(|cpu| allowed.set(cpu));
+        let cpus = narrowed(&allowed, &[3, 4, 1 << 20]).unwrap();
+        assert!(cpus.is_set(3) && cpus.count() == 1);
+        assert!(narrowed(&allowed, &[8, 9]).is_none());
+    }
+}

@@ -1,0 +1,263 @@
+//! Watching over a worker process from its start until it is gone, and saying why it went.
+
+use std::{
+    os::unix::process::ExitStatusExt,
+    process::{Command, ExitStatus},
+    time::Duration,
+};
+
+use fleetmark_kernels::{
+    inventory::Gpu,
+    job::{Job, Site, Stop},
+};
+use fleetmark_proto::v1::{Cause, Ending, Measured, Start};
+use rustix::process::Signal;
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    Event, Order, Port, SUBCOMMAND, Workers, ending,
+    protocol::{Assignment, OVERTIME, Said},
+};
+use crate::{
+    child::{self, Child, Heard},
+    convert,
+    text::plain,
+};
+
+/// How long a worker that has had its last word may take to exit, and so to flush its output.
+const EXIT_LIMIT: Duration = Duration::from_secs(1);
+/// How long a killed worker may take to go before it counts as stuck.
+const REAP_LIMIT: Duration = Duration::from_secs(5);
+/// Leaves room in a reason for the worker's output.
+const STOP_BYTES: usize = 2 << 10;
+
+/// Runs each job in a process of its own.
+pub struct Processes {
+    site: Site,
+    gpus: Vec<Gpu>,
+}
+
+impl Processes {
+    pub fn new(site: Site, gpus: Vec<Gpu>) -> Self {
+        Self { site, gpus }
+    }
+
+    fn assign(&self, start: Start) -> Result<Assignment, String> {
+        let gpu = self.gpus.iter().find(|gpu| gpu.uuid == start.gpu_uuid);
+        Ok(Assignment {
+            near_cpus: gpu.map(|gpu| gpu.near_cpus.clone()).unwrap_or_default(),
+            grouped: start.grouped,
+            job: convert::job(start, self.site.clone())?,
+        })
+    }
+}
+
+impl Workers for Processes {
+    fn launch(&self, start: Start, port: Port) {
+        match self.assign(start) {
+            Ok(assignment) => {
+                tokio::spawn(supervise(child::this_program(SUBCOMMAND), assignment, port));
+            }
+            Err(reason) => port.tell(Event::Ended(ending(Cause::Error, &reason))),
+        }
+    }
+}
+
+async fn supervise(command: Command, assignment: Assignment, port: Port) {
+    let deadline = Instant::now() + assignment.job.timeout;
+    let child = match Child::start(command, &assignment) {
+        Ok(child) => child,
+        Err(error) => {
+            let reason = format!("the agent cannot start a worker: {error}");
+            return port.tell(Event::Ended(ending(Cause::Error, &reason)));
+        }
+    };
+    let supervisor = Supervisor {
+        child,
+        port,
+        job: assignment.job,
+        deadline,
+        progress: Progress::default(),
+        last_word: None,
+        killed_for: None,
+    };
+    supervisor.run().await;
+}
+
+struct Supervisor {
+    child: Child,
+    port: Port,
+    job: Job,
+    deadline: Instant,
+    progress: Progress,
+    last_word: Option<Result<(), Stop>>,
+    /// Set only if the worker was still alive when it was killed.
+    killed_for: Option<Kill>,
+}
+
+enum Kill {
+    Ordered(&'static str),
+    Deadline,
+    Garbage(String),
+}
+
+/// What the worker is doing, by its own account.
+#[derive(Default)]
+struct Progress {
+    exchanges: u32,
+    waiting: bool,
+    past_setup: bool,
+    cell: Option<u32>,
+}
+
+impl Supervisor {
+    async fn run(mut self) {
+        let status = match self.watch().await {
+            Ok(status) => Some(status),
+            Err(why) => {
+                self.killed_for = (!self.child.is_dying()).then_some(why);
+                self.child.kill();
+                tokio::time::timeout(REAP_LIMIT, self.exit()).await.ok()
+            }
+        };
+        if status.is_some() {
+            return self.port.tell(Event::Ended(self.ending(status)));
+        }
+        self.port.tell(Event::Stuck(format!(
+            "an earlier worker (process {}) cannot be killed, and is probably stuck in the driver: \
+             check dmesg, and reset the GPU or reboot the node",
+            self.child.id()
+        )));
+        self.port.tell(Event::Ended(self.ending(None)));
+        self.exit().await;
+        self.port.tell(Event::Freed);
+    }
+
+    /// Relays between worker and agent until the worker exits or has to be killed.
+    async fn watch(&mut self) -> Result<ExitStatus, Kill> {
+        let mut limit = self.deadline;
+        loop {
+            tokio::select! {
+                heard = self.child.listen() => match heard {
+                    Heard::Message(said) => {
+                        if matches!(said, Said::Finished(_)) {
+                            limit = limit.min(Instant::now() + EXIT_LIMIT);
+                        }
+                        self.hear(said);
+                    }
+                    Heard::Garbage(error) => return Err(Kill::Garbage(error)),
+                    Heard::Exit(status) => return Ok(status),
+                },
+                order = self.port.order() => match order {
+                    Order::Release(payloads) => {
+                        self.progress.waiting = false;
+                        let sent = self.child.send(&payloads);
+                        sent.map_err(|error| Kill::Garbage(error.to_string()))?;
+                    }
+                    Order::Kill(reason) => return Err(Kill::Ordered(reason)),
+                },
+                () = sleep_until(limit) => return Err(Kill::Deadline),
+            }
+        }
+    }
+
+    /// Passes on what a dying worker had yet said.
+    async fn exit(&mut self) -> ExitStatus {
+        loop {
+            match self.child.listen().await {
+                Heard::Message(said) => self.hear(said),
+                Heard::Garbage(_) => {}
+                Heard::Exit(status) => return status,
+            }
+        }
+    }
+
+    fn hear(&mut self, said: Said) {
+        let progress = &mut self.progress;
+        match said {
+            Said::Arrive { payload, group } => {
+                progress.exchanges += 1;
+                progress.waiting = true;
+                self.port.tell(Event::Arrived { payload, group });
+            }
+            Said::WorkingOn(cell) => {
+                progress.past_setup |= cell.is_some();
+                progress.cell = cell;
+            }
+            Said::Outcome(cell, outcome) => {
+                progress.cell.take_if(|begun| *begun == cell);
+                let measurement = Some(convert::measurement(*outcome));
+                let measured = Box::new(Measured { cell, measurement });
+                self.port.tell(Event::Measured(measured));
+            }
+            Said::Finished(stop) => self.last_word = Some(stop.map_or(Ok(()), Err)),
+        }
+    }
+
+    /// `status` is `None` for a worker that could not be reaped.
+    fn ending(&self, status: Option<ExitStatus>) -> Ending {
+        let (cause, reason) = match &self.last_word {
+            Some(Ok(())) => return ending(Cause::Complete, ""),
+            Some(Err(stop)) => (convert::cause(stop), plain(&stop.to_string(), STOP_BYTES)),
+            None => self.silent_death(status),
+        };
+        let reason = match cause {
+            Cause::Aborted | Cause::Skipped | Cause::PartnerGone => reason,
+            _ => self.child.with_output(reason),
+        };
+        Ending {
+            cell: self.progress.cell,
+            ..ending(cause, &reason)
+        }
+    }
+
+    fn silent_death(&self, status: Option<ExitStatus>) -> (Cause, String) {
+        let doing = self.doing();
+        let sigkill = Signal::KILL.as_raw();
+        let killed = status.is_none_or(|status| status.signal() == Some(sigkill));
+        // Then it has killed itself, while the agent was frozen.
+        let overdue = (Instant::now() >= self.deadline + OVERTIME).then_some(&Kill::Deadline);
+        let unreaped = if status.is_none() {
+            ", and is stuck"
+        } else {
+            ""
+        };
+        let (cause, what) = match (self.killed_for.as_ref().or(overdue), status) {
+            (Some(Kill::Ordered(reason)), _) if killed => {
+                return (Cause::Aborted, (*reason).into());
+            }
+            (Some(Kill::Deadline), _) if killed => {
+                let timeout = humantime::format_duration(self.job.timeout);
+                (Cause::Timeout, format!("reached its time-out of {timeout}"))
+            }
+            (Some(Kill::Garbage(error)), _) if killed => (
+                Cause::Error,
+                format!("sent an unreadable message ({error})"),
+            ),
+            (_, Some(status)) if status.signal().is_some() => {
+                (Cause::Signalled, child::describe(status))
+            }
+            (_, Some(status)) => (Cause::Exited, child::describe(status)),
+            (_, None) => (Cause::Exited, "began to exit".into()),
+        };
+        (cause, format!("the worker {what} {doing}{unreaped}"))
+    }
+
+    fn doing(&self) -> String {
+        let progress = &self.progress;
+        if progress.waiting {
+            return format!("while waiting in exchange {}", progress.exchanges - 1);
+        }
+        match self.job.cells.iter().find(|c| Some(c.id) == progress.cell) {
+            Some(cell) => {
+                let params = cell.params.iter().map(|(k, v)| format!(" {k}={v}"));
+                format!("in {}{}", cell.benchmark, String::from_iter(params))
+            }
+            None if progress.past_setup => "between cells".into(),
+            None => "during set-up".into(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
