@@ -2,3 +2,4 @@
 
 pub mod hostlist;
 pub mod plan;
+pub mod view;
