@@ -10,3 +10,6 @@ pub mod link;
 pub mod measurement;
 mod parameters;
 pub mod stats;
+mod tcp;
+#[cfg(test)]
+mod test_crew;

@@ -8,6 +8,8 @@ mod door;
 mod handshake;
 mod interfaces;
 mod meeting;
+#[cfg(test)]
+mod tests;
 
 use std::{
     io::{self, ErrorKind, Read, Write},
