@@ -1,0 +1,135 @@
+//! Agents and workers that die, freeze or misbehave.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::{
+    PATIENT, SUBMIT, Stalled, WATCH, assert_full_matrix,
+    support::{Cell, Exit, Fleet, Process, Signal, cells, eventually, is_alive, signal},
+};
+
+/// The run's JSON. Its status says that it is incomplete, with or without findings.
+#[track_caller]
+fn incomplete(exit: &Exit) -> Value {
+    assert!(matches!(exit.code, Some(1 | 3)), "{exit:#?}");
+    exit.json()
+}
+
+/// The cells that touch `node`, once all others among three nodes or more are seen to be measured.
+#[track_caller]
+fn cells_of(node: &str, run: &Value) -> Vec<Cell> {
+    let (touched, rest): (Vec<_>, Vec<_>) = cells(run, "tcp")
+        .into_iter()
+        .partition(|cell| cell.touches(node));
+    assert!(
+        !rest.is_empty() && rest.iter().all(Cell::is_measured),
+        "{rest:#?}"
+    );
+    assert!(!touched.is_empty());
+    touched
+}
+
+fn wait_for_death(worker: u32) {
+    eventually("the worker to go", || (!is_alive(worker)).then_some(()));
+}
+
+fn one_of_four_agents_fails_before_a_barrier(fate: Signal) {
+    let fleet = Fleet::serving("--lost-after 5s");
+    let agents = fleet.agents(["a", "b", "c", "sick"]);
+    agents[3].signal(Signal::STOP);
+    fleet
+        .client(&format!("{SUBMIT} --nodes a,b,c,sick --detach"))
+        .with_code(0);
+    agents[3].signal(fate);
+    let run = incomplete(&fleet.client(WATCH));
+    let missing = cells_of("sick", &run);
+    assert_eq!(2 * missing.len(), cells(&run, "tcp").len());
+    for cell in missing {
+        assert_eq!(cell.status, "lost");
+        assert!(cell.reason().contains("sick"), "{cell:?}");
+    }
+    agents
+        .iter()
+        .flat_map(Process::children)
+        .for_each(wait_for_death);
+}
+
+#[test]
+fn a_killed_agent_costs_only_its_own_cells() {
+    one_of_four_agents_fails_before_a_barrier(Signal::KILL);
+}
+
+#[test]
+fn a_frozen_agent_costs_only_its_own_cells() {
+    one_of_four_agents_fails_before_a_barrier(Signal::STOP);
+}
+
+#[test]
+fn a_worker_dies_with_its_agent() {
+    let stalled = Stalled::new("--timeout 10m");
+    stalled.a.signal(Signal::KILL);
+    wait_for_death(stalled.worker);
+}
+
+#[test]
+fn a_frozen_agents_worker_keeps_its_own_deadline() {
+    let stalled = Stalled::new("--timeout 4s");
+    // Its threads start once it has its job, and with that its deadline.
+    let threads = format!("/proc/{}/task", stalled.worker);
+    eventually("the job", || std::fs::read_dir(&threads).unwrap().nth(1)?.ok());
+    stalled.a.signal(Signal::STOP);
+    wait_for_death(stalled.worker);
+}
+
+#[test]
+fn a_terminated_agent_takes_its_worker_along_and_exits_cleanly() {
+    let stalled = Stalled::new("--timeout 10m");
+    stalled.a.signal(Signal::TERM);
+    stalled.a.wait().with_code(0);
+    wait_for_death(stalled.worker);
+    stalled.b.signal(Signal::CONT);
+    let run = incomplete(&stalled.submit.wait());
+    assert_eq!(run["results"][0]["status"], "lost");
+}
+
+#[test]
+fn a_killed_worker_costs_only_that_attempt() {
+    let stalled = Stalled::new("");
+    signal(stalled.worker, Signal::KILL);
+    stalled.a.wait_for_log("SIGKILL");
+    stalled.b.signal(Signal::CONT);
+    assert_full_matrix(&stalled.submit.wait().with_code(0).json(), "tcp.latency", 2);
+}
+
+#[test]
+fn a_library_that_prints_and_exits_leaves_its_earlier_line_in_valid_json() {
+    let fleet = Fleet::serving(PATIENT);
+    let library = fleet.scratch().join("libexits.so");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/exits.c");
+    let mut compile = Command::new("cc");
+    compile
+        .args(["-shared", "-fPIC", source, "-o"])
+        .arg(&library);
+    Process::start(&mut compile).wait().with_code(0);
+    let sick = Process::start(fleet.agent_command("sick").env("LD_PRELOAD", &library));
+    let _healthy = fleet.agents(["a", "b"]);
+    fleet.wait_until_idle(&["sick"]);
+
+    for cell in cells_of("sick", &incomplete(&fleet.client(SUBMIT))) {
+        assert_eq!(
+            (&*cell.status, cell.failure.as_deref()),
+            ("failed", Some("crash"))
+        );
+        assert_eq!((cell.value, &cell.stats), (None, &None));
+        for part in [
+            "status 255",
+            "no peer memory module",
+            "init did not complete",
+        ] {
+            assert!(cell.reason().contains(part), "{cell:?}");
+        }
+    }
+    sick.signal(Signal::TERM);
+    assert_eq!(sick.wait().with_code(0).stdout, "");
+}

@@ -1,0 +1,59 @@
+//! The real programs on loopback.
+//!
+//! To catch a job in mid-flight without racing it, a test freezes one agent: the partner's worker
+//! then waits in its first exchange for as long as the test likes.
+#![cfg(target_os = "linux")]
+
+mod access;
+mod faults;
+mod runs;
+#[path = "../support/mod.rs"]
+mod support;
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use support::{Fleet, Process, Signal, cells, eventually};
+
+const SUBMIT: &str = "submit --bench tcp.latency --format json";
+const WATCH: &str = "watch --format json";
+/// So long that no agent is given up while a test has it frozen.
+const PATIENT: &str = "--lost-after 10m";
+
+/// A fleet of two in which `a`'s worker waits for `b`, which is frozen.
+struct Stalled {
+    a: Process,
+    b: Process,
+    worker: u32,
+    submit: Process,
+    fleet: Fleet,
+}
+
+impl Stalled {
+    fn new(submit_flags: &str) -> Self {
+        let fleet = Fleet::serving(PATIENT);
+        let [a, b] = fleet.agents(["a", "b"]);
+        b.signal(Signal::STOP);
+        let mut submit = fleet.client_command(&format!("{SUBMIT} {submit_flags}"));
+        let submit = Process::start(&mut submit);
+        let worker = eventually("a worker", || a.children().pop());
+        Self {
+            a,
+            b,
+            worker,
+            submit,
+            fleet,
+        }
+    }
+}
+
+/// Requires that `benchmark` was measured in both directions between all of so many nodes.
+#[track_caller]
+fn assert_full_matrix(run: &Value, benchmark: &str, nodes: usize) {
+    let cells = cells(run, benchmark);
+    assert!(cells.iter().all(|cell| cell.is_measured()), "{cells:#?}");
+    let pairs: BTreeSet<_> = cells.iter().map(|cell| cell.pair()).collect();
+    assert!(pairs.iter().all(|(from, to)| from != to), "{pairs:?}");
+    assert_eq!(pairs.len(), nodes * (nodes - 1), "{pairs:?}");
+}
