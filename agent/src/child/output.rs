@@ -68,8 +68,15 @@ impl Output {
 
     fn lines(&self) -> Vec<String> {
         let mut bytes = self.head.clone();
-        bytes.extend(self.has_gap.then_some(b'\n'));
-        bytes.extend(&self.tail);
+        let mut cut_off = 0;
+        if self.has_gap {
+            // Half a line on either side of the gap would mislead.
+            let is_break = |byte: &u8| *byte == b'\n';
+            bytes.truncate(bytes.iter().rposition(is_break).unwrap_or(KEPT_BYTES));
+            bytes.push(b'\n');
+            cut_off = self.tail.iter().position(is_break).unwrap_or(0);
+        }
+        bytes.extend(self.tail.range(cut_off..));
         let text = String::from_utf8_lossy(&bytes);
         let lines = text.lines().map(|line| plain(line, LINE_BYTES));
         let mut lines: Vec<_> = lines.filter(|line| !line.is_empty()).collect();

@@ -177,3 +177,6 @@ impl<W: Workers> Agent<W> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;
