@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::v1::{Coverage, Endpoint, Failure, Measurement, RunState, Status};
+use crate::v1::{Coverage, Endpoint, Failure, Gpu, Measurement, Node, RunState, Status};
 
 impl Measurement {
     /// A cell that ended with no value, and did not fail.
@@ -52,5 +52,12 @@ impl fmt::Display for Endpoint {
             Some(gpu) => write!(f, "{}:{gpu}", self.node),
             None => f.write_str(&self.node),
         }
+    }
+}
+
+impl Node {
+    /// Its GPUs, in PCI order.
+    pub fn gpus(&self) -> &[Gpu] {
+        self.inventory.as_ref().map_or(&[], |inventory| &inventory.gpus)
     }
 }
