@@ -1,5 +1,12 @@
 //! Benchmarks a fleet.
 
+mod engine;
 pub mod hostlist;
+mod layout;
 pub mod plan;
+pub mod schedule;
+pub mod server;
+pub mod store;
+#[cfg(test)]
+mod testing;
 pub mod view;

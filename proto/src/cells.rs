@@ -58,6 +58,8 @@ impl fmt::Display for Endpoint {
 impl Node {
     /// Its GPUs, in PCI order.
     pub fn gpus(&self) -> &[Gpu] {
-        self.inventory.as_ref().map_or(&[], |inventory| &inventory.gpus)
+        self.inventory
+            .as_ref()
+            .map_or(&[], |inventory| &inventory.gpus)
     }
 }

@@ -54,7 +54,10 @@ impl Circles {
 
     pub fn jobs(&self) -> u64 {
         let pairs = |size: u64| size * size.saturating_sub(1) / 2;
-        self.groups.iter().map(|group| pairs(group.len() as u64)).sum()
+        self.groups
+            .iter()
+            .map(|group| pairs(group.len() as u64))
+            .sum()
     }
 
     pub fn next(&self, index: usize, first: u32) -> Option<Turn> {

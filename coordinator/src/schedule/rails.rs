@@ -21,7 +21,9 @@ pub fn of_places(nodes: &[Node], places: &[Place]) -> Vec<usize> {
     distinct.sort_by_key(|build| Reverse((build.len(), counts[build])));
     let rails: BTreeMap<&Build, Vec<usize>> = (distinct.iter())
         .map(|&build| {
-            let fuller = distinct.iter().take_while(|other| other.len() > build.len());
+            let fuller = distinct
+                .iter()
+                .take_while(|other| other.len() > build.len());
             // With under half of the GPUs it is a share of a node, not a damaged one.
             let rails = fuller
                 .filter(|other| other.len() <= 2 * build.len())
@@ -29,7 +31,11 @@ pub fn of_places(nodes: &[Node], places: &[Place]) -> Vec<usize> {
             (build, rails.unwrap_or_else(|| (0..build.len()).collect()))
         })
         .collect();
-    let rail = |place: &Place| place.gpu().map_or(0, |gpu| rails[&builds[place.node()]][gpu]);
+    let rail = |place: &Place| {
+        place
+            .gpu()
+            .map_or(0, |gpu| rails[&builds[place.node()]][gpu])
+    };
     places.iter().map(rail).collect()
 }
 

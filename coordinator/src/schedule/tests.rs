@@ -120,16 +120,30 @@ fn a_node_that_lost_a_gpu_keeps_its_other_gpus_on_their_rails() {
 fn one_gpu_agents_are_paired_whatever_their_addresses() {
     let mut nodes = fleet(2, 1);
     nodes[1].inventory.as_mut().unwrap().gpus[0].pci_address = "0000:ff:00.0".into();
-    assert_eq!(pairs(&schedule_of(nodes, plan(Pattern::All), true)).len(), 1);
+    assert_eq!(
+        pairs(&schedule_of(nodes, plan(Pattern::All), true)).len(),
+        1
+    );
 }
 
 #[test]
 fn listed_nodes_pair_rail_by_rail_and_listed_gpus_exactly() {
-    let end = |node: &str, gpu| Some(Endpoint { node: node.into(), gpu });
+    let end = |node: &str, gpu| {
+        Some(Endpoint {
+            node: node.into(),
+            gpu,
+        })
+    };
     let plan = Plan {
         pairs: vec![
-            Pair { a: end("n0", None), b: end("n1", None) },
-            Pair { a: end("n2", Some(0)), b: end("n1", Some(1)) },
+            Pair {
+                a: end("n0", None),
+                b: end("n1", None),
+            },
+            Pair {
+                a: end("n2", Some(0)),
+                b: end("n1", Some(1)),
+            },
         ],
         ..plan(Pattern::Listed)
     };

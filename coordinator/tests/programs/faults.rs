@@ -77,7 +77,9 @@ fn a_frozen_agents_worker_keeps_its_own_deadline() {
     let stalled = Stalled::new("--timeout 4s");
     // Its threads start once it has its job, and with that its deadline.
     let threads = format!("/proc/{}/task", stalled.worker);
-    eventually("the job", || std::fs::read_dir(&threads).unwrap().nth(1)?.ok());
+    eventually("the job", || {
+        std::fs::read_dir(&threads).unwrap().nth(1)?.ok()
+    });
     stalled.a.signal(Signal::STOP);
     wait_for_death(stalled.worker);
 }

@@ -1,0 +1,281 @@
+//! The coordinator's logic, as a pure state machine: an event and the time go in, actions come
+//! out. It has no sockets, clock or disk, so a simulation can drive it.
+
+mod attempt;
+mod fleet;
+mod group;
+mod job;
+mod judge;
+mod lessons;
+mod locks;
+mod outbox;
+mod roster;
+mod run;
+mod stage;
+mod strikes;
+#[cfg(test)]
+mod tests;
+mod turns;
+mod vet;
+
+use std::{collections::VecDeque, time::Duration};
+
+use fleetmark_proto::{
+    SILENT_HEARTBEATS,
+    v1::{Forget, Heartbeat, Hello, Seat, Welcome, agent_message, coordinator_message::Kind},
+};
+
+pub use self::{
+    fleet::Fleet,
+    outbox::{Action, Refusal},
+    run::Work,
+};
+use self::{
+    fleet::{AgentId, Presence},
+    outbox::Outbox,
+    run::Run,
+    stage::Stage,
+};
+
+/// The heartbeat periods of silence after which an agent is lost.
+const HEARTBEATS_UNTIL_LOST: u32 = 20;
+
+/// One stream of one agent. Never reused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LinkId(pub u64);
+
+pub enum Event {
+    Message(LinkId, agent_message::Kind),
+    Closed(LinkId),
+    /// Whoever started this agent saw it exit, so it need not be waited for.
+    AgentGone(String),
+    Submit(Box<Work>),
+    Cancel(u32),
+    /// The oldest so many changes are committed.
+    Stored(usize),
+    /// The store has failed this run, and takes no more of it.
+    RunFailed(u32),
+    /// Time has passed. Deadlines are as exact as these are frequent.
+    Tick,
+}
+
+/// What every run shares: the time, the agents and the way out.
+struct World {
+    now: Duration,
+    fleet: Fleet,
+    outbox: Outbox,
+    next_attempt: u64,
+}
+
+impl World {
+    /// A message for an agent that is out of touch is dropped; a reconnection makes up for it.
+    fn send(&mut self, agent: AgentId, message: Kind) {
+        if let Some(link) = self.fleet[agent].link() {
+            self.outbox.actions.push(Action::Send(link, message));
+        }
+    }
+
+    /// Ends an agent's stream, if it has one.
+    fn unlink(&mut self, agent: AgentId, presence: Presence) {
+        if let Some(link) = self.fleet[agent].link() {
+            self.outbox
+                .actions
+                .push(Action::Close(link, Refusal::Stale));
+        }
+        self.fleet.set_presence(agent, presence);
+    }
+
+    /// Takes a seat away. The agent is told once all that it reported is committed.
+    fn vacate(&mut self, agent: AgentId, seat: Seat) {
+        self.fleet[agent].seats.remove(&(seat.attempt, seat.rank));
+        if !self.outbox.hold_until_stored(agent, seat) {
+            self.send(agent, Kind::Forget(Forget { seat: Some(seat) }));
+        }
+    }
+}
+
+pub struct Engine {
+    world: World,
+    /// The first is under way.
+    runs: VecDeque<Run>,
+    heartbeat: Duration,
+    next_heartbeat: Duration,
+}
+
+impl Engine {
+    /// `epoch` must differ from every earlier coordinator's: it keeps attempt ids unique.
+    pub fn new(epoch: u32, expect: &[String], lost_after: Duration) -> Self {
+        let mut fleet = Fleet::default();
+        for name in expect {
+            let agent = fleet.enrol(name);
+            fleet[agent].expected = true;
+        }
+        Self {
+            world: World {
+                now: Duration::ZERO,
+                fleet,
+                outbox: Outbox::default(),
+                next_attempt: u64::from(epoch) << 40,
+            },
+            runs: VecDeque::new(),
+            heartbeat: (lost_after / HEARTBEATS_UNTIL_LOST).max(Duration::from_millis(1)),
+            next_heartbeat: Duration::ZERO,
+        }
+    }
+
+    pub fn fleet(&self) -> &Fleet {
+        &self.world.fleet
+    }
+
+    /// `now` counts from any fixed moment, and never goes back.
+    pub fn handle(&mut self, now: Duration, event: Event) -> std::vec::Drain<'_, Action> {
+        self.world.now = now;
+        match event {
+            Event::Message(link, agent_message::Kind::Hello(hello)) => self.greet(link, hello),
+            Event::Message(link, message) => self.hear(link, message),
+            Event::Closed(link) => {
+                if let Some(agent) = self.world.fleet.on_link(link) {
+                    self.lose_touch(agent);
+                }
+            }
+            Event::AgentGone(name) => {
+                let agent = self.world.fleet.enrol(&name);
+                self.give_up_on(agent, Presence::Lost);
+            }
+            Event::Submit(work) => self.runs.push_back(Run::new(*work, &mut self.world)),
+            Event::Cancel(id) => {
+                if let Some(run) = self.runs.iter_mut().find(|run| run.id() == id) {
+                    run.cancel("the run was cancelled".into(), &mut self.world);
+                }
+            }
+            Event::Stored(count) => {
+                for (agent, seat) in self.world.outbox.stored(count) {
+                    self.world
+                        .send(agent, Kind::Forget(Forget { seat: Some(seat) }));
+                }
+            }
+            Event::RunFailed(id) => {
+                if let Some(run) = self.runs.iter_mut().find(|run| run.id() == id) {
+                    run.abandon(&mut self.world);
+                }
+            }
+            Event::Tick => self.tick(),
+        }
+        self.advance_runs();
+        self.world.outbox.actions.drain(..)
+    }
+
+    /// Runs take the fleet one at a time. A cancelled one needs no agents, so it does not wait.
+    fn advance_runs(&mut self) {
+        let mut is_first = true;
+        self.runs.retain_mut(|run| {
+            let has_ended = (is_first || run.is_stopping()) && run.advance(&mut self.world);
+            is_first &= has_ended;
+            !has_ended
+        });
+    }
+
+    fn with_stage(&mut self, act: impl FnOnce(&mut Stage, &mut World)) {
+        if let Some(stage) = self.runs.front_mut().and_then(Run::stage) {
+            act(stage, &mut self.world);
+        }
+    }
+
+    fn greet(&mut self, link: LinkId, hello: Hello) {
+        if self.world.fleet.on_link(link).is_some() {
+            return;
+        }
+        if let Err(refusal) = self.check_welcome(&hello) {
+            self.world.outbox.actions.push(Action::Close(link, refusal));
+            return;
+        }
+        let agent = self.world.fleet.enrol(&hello.name);
+        if self.world.fleet[agent].instance == Some(hello.instance) {
+            self.lose_touch(agent);
+        } else {
+            self.give_up_on(agent, Presence::Away);
+        }
+        let held = hello.seats.clone();
+        self.world.fleet.describe(agent, hello);
+        self.world.fleet.set_presence(agent, Presence::Linked(link));
+        self.world.fleet[agent].heard = self.world.now;
+        self.world.fleet[agent].linked_at = self.world.now;
+        let welcome = Welcome {
+            keep: self.world.fleet[agent].seats(),
+            heartbeat_ms: self.heartbeat.as_millis() as u32,
+        };
+        self.world.send(agent, Kind::Welcome(welcome));
+        self.with_stage(|stage, world| stage.catch_up(agent, &held, world));
+    }
+
+    fn check_welcome(&self, hello: &Hello) -> Result<(), Refusal> {
+        vet::hello(hello).map_err(Refusal::Invalid)?;
+        let fleet = &self.world.fleet;
+        match fleet.named(&hello.name).map(|agent| &fleet[agent]) {
+            Some(agent) if agent.link().is_some() && agent.instance != Some(hello.instance) => {
+                let host = agent
+                    .inventory
+                    .as_ref()
+                    .map_or("", |inventory| &inventory.hostname);
+                Err(Refusal::NameTaken(format!(
+                    "an agent named {} is already connected from host {host:?}: give this one another --name",
+                    hello.name
+                )))
+            }
+            None if fleet.ids().len() >= vet::MAX_AGENTS => Err(Refusal::Invalid(format!(
+                "a coordinator takes at most {} agents",
+                vet::MAX_AGENTS
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    fn hear(&mut self, link: LinkId, message: agent_message::Kind) {
+        use agent_message::Kind::{Arrive, Goodbye, Heartbeat, Hello, Report};
+        let Some(agent) = self.world.fleet.on_link(link) else {
+            return;
+        };
+        self.world.fleet[agent].heard = self.world.now;
+        match message {
+            Arrive(arrive) => self.with_stage(|stage, world| stage.arrive(agent, arrive, world)),
+            Report(report) => self.with_stage(|stage, world| stage.report(agent, report, world)),
+            Goodbye(_) => self.give_up_on(agent, Presence::Absent),
+            Hello(_) | Heartbeat(_) => {}
+        }
+    }
+
+    /// The agent's attempts live on, in case it comes back.
+    fn lose_touch(&mut self, agent: AgentId) {
+        self.world.unlink(agent, Presence::Away);
+        self.with_stage(|stage, world| stage.disturb(agent, world));
+    }
+
+    fn give_up_on(&mut self, agent: AgentId, presence: Presence) {
+        self.world.unlink(agent, presence);
+        self.with_stage(|stage, world| stage.desert(agent, world));
+    }
+
+    fn tick(&mut self) {
+        if self.world.now >= self.next_heartbeat {
+            self.next_heartbeat = self.world.now + self.heartbeat;
+            for agent in self.world.fleet.ids() {
+                self.check_on(agent);
+            }
+        }
+        self.with_stage(Stage::tick);
+    }
+
+    fn check_on(&mut self, agent: AgentId) {
+        let silence = self.world.now.saturating_sub(self.world.fleet[agent].heard);
+        match self.world.fleet[agent].presence {
+            Presence::Linked(_) if silence > self.heartbeat * SILENT_HEARTBEATS => {
+                self.lose_touch(agent)
+            }
+            Presence::Linked(_) => self.world.send(agent, Kind::Heartbeat(Heartbeat {})),
+            Presence::Away if silence > self.heartbeat * HEARTBEATS_UNTIL_LOST => {
+                self.give_up_on(agent, Presence::Lost);
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! One run: its stages in order, and the ways in which it stops early.
+
+use std::{sync::Arc, time::Duration};
+
+use fleetmark_proto::v1::{Layout, RunState};
+
+use super::{
+    World,
+    fleet::{AgentId, Presence},
+    job::Progress,
+    roster::Roster,
+    stage::{Stage, Step},
+};
+use crate::store::{Batch, Change};
+
+/// A run to be done, and what of it is stored already.
+pub struct Work {
+    id: u32,
+    layout: Arc<Layout>,
+    progress: Vec<Progress>,
+    /// How long ago it started, if an earlier coordinator started it.
+    pub elapsed: Duration,
+    /// Why it was told to stop, if it was.
+    pub cancelled_for: Option<String>,
+}
+
+impl Work {
+    pub fn new(id: u32, layout: Layout) -> Self {
+        Self {
+            id,
+            progress: layout.stages.iter().map(Progress::new).collect(),
+            layout: Arc::new(layout),
+            elapsed: Duration::ZERO,
+            cancelled_for: None,
+        }
+    }
+
+    /// These cells are not to be measured again.
+    pub fn restore(&mut self, batch: &Batch) {
+        if let Some(progress) = self.progress.get_mut(batch.stage) {
+            progress.restore(batch);
+        }
+    }
+}
+
+pub struct Run {
+    work: Work,
+    /// By node.
+    agents: Arc<[AgentId]>,
+    next_stage: usize,
+    stage: Option<Stage>,
+    started: Option<Duration>,
+    waiting_for: String,
+}
+
+impl Run {
+    pub fn new(work: Work, world: &mut World) -> Self {
+        let enrol = |node: &fleetmark_proto::v1::Node| {
+            let id = world.fleet.enrol(&node.name);
+            let agent = &mut world.fleet[id];
+            if !node.absent && agent.instance.is_none() && agent.presence == Presence::Absent {
+                // An earlier coordinator knew it, so it is on its way back.
+                agent.heard = world.now;
+                world.fleet.set_presence(id, Presence::Away);
+            }
+            id
+        };
+        Self {
+            agents: work.layout.nodes.iter().map(enrol).collect(),
+            work,
+            next_stage: 0,
+            stage: None,
+            started: None,
+            waiting_for: String::new(),
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.work.id
+    }
+
+    pub fn stage(&mut self) -> Option<&mut Stage> {
+        self.stage.as_mut()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.work.cancelled_for.is_some()
+    }
+
+    /// Stops the jobs under way, and ends every other cell as cancelled.
+    pub fn cancel(&mut self, reason: String, world: &mut World) {
+        if self.is_stopping() {
+            return;
+        }
+        world
+            .outbox
+            .store(self.id(), Change::Cancelling(reason.clone()));
+        if let Some(stage) = &mut self.stage {
+            stage.cancel(&reason, world);
+        }
+        self.work.cancelled_for = Some(reason);
+    }
+
+    /// Stops the jobs under way, and writes nothing off, since nothing can be stored.
+    pub fn abandon(&mut self, world: &mut World) {
+        self.cancel("its results cannot be stored".into(), world);
+        self.next_stage = self.work.layout.stages.len();
+        if let Some(stage) = &mut self.stage {
+            stage.drop_the_rest();
+        }
+    }
+
+    /// Starts what can start. True once the run has ended.
+    pub fn advance(&mut self, world: &mut World) -> bool {
+        if !self.is_stopping() {
+            self.watch_the_clock(world);
+        }
+        loop {
+            match self
+                .stage
+                .as_mut()
+                .map_or(Step::Done, |stage| stage.advance(world))
+            {
+                Step::Busy => return self.keep_going(String::new(), world),
+                Step::Unchanged => return false,
+                Step::WaitingFor(nodes) => {
+                    return self.keep_going(format!("waiting for {nodes} to reconnect"), world);
+                }
+                Step::Done if self.next_stage < self.work.layout.stages.len() => {
+                    self.open_stage(world)
+                }
+                Step::Done => break,
+            }
+        }
+        let end = match self.work.cancelled_for.take() {
+            Some(reason) => Change::State(RunState::Cancelled, reason),
+            None => Change::State(RunState::Finished, String::new()),
+        };
+        world.outbox.store(self.id(), end);
+        true
+    }
+
+    fn watch_the_clock(&mut self, world: &mut World) {
+        let started = *self.started.get_or_insert_with(|| {
+            (world.outbox).store(
+                self.work.id,
+                Change::State(RunState::Running, String::new()),
+            );
+            world.now
+        });
+        let plan = self.work.layout.plan.as_ref();
+        let deadline = Duration::from_millis(plan.map_or(0, |plan| plan.deadline_ms));
+        if !deadline.is_zero() && self.work.elapsed + (world.now - started) >= deadline {
+            let deadline = humantime::format_duration(deadline);
+            self.cancel(
+                format!("the run's deadline of {deadline} passed: raise --deadline"),
+                world,
+            );
+        }
+    }
+
+    fn keep_going(&mut self, waiting_for: String, world: &mut World) -> bool {
+        if waiting_for != self.waiting_for && !self.is_stopping() {
+            world.outbox.store(
+                self.id(),
+                Change::State(RunState::Running, waiting_for.clone()),
+            );
+            self.waiting_for = waiting_for;
+        }
+        false
+    }
+
+    fn open_stage(&mut self, world: &mut World) {
+        let index = self.next_stage;
+        self.next_stage += 1;
+        let roster = Roster::new(
+            self.id(),
+            self.work.layout.clone(),
+            index,
+            self.agents.clone(),
+        );
+        let mut stage = Stage::new(roster, std::mem::take(&mut self.work.progress[index]));
+        if let Some(reason) = &self.work.cancelled_for {
+            stage.cancel(reason, world);
+        }
+        self.stage = Some(stage);
+    }
+}

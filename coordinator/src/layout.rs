@@ -1,0 +1,216 @@
+//! Applying a plan to a fleet: the nodes, specs and stages of a run.
+
+use std::collections::{BTreeMap, HashMap};
+
+use fleetmark_proto::v1::{
+    Benchmark, Coverage, Gpu, Inventory, Layout, Node, Pattern, Plan, Run, Scope, Spec, Stage,
+};
+
+use crate::{
+    hostlist,
+    plan::{self, PlanError},
+    schedule::Schedule,
+};
+
+/// A run of more would fill a disk of half a terabyte.
+const MAX_CELLS: u64 = 1 << 32;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LayoutError {
+    #[error("no agent has connected: start agents, and wait for them with --wait-for N")]
+    NoAgents,
+    #[error(transparent)]
+    Plan(#[from] PlanError),
+    #[error("the list of pairs names {0}, which is not among the nodes")]
+    PairOutsideNodes(String),
+    #[error("the list of pairs names {endpoint}, and that node has {gpus} GPUs, numbered from 0")]
+    NoSuchGpu { endpoint: String, gpus: usize },
+    #[error("{0} is a kind of benchmark that this coordinator does not know: upgrade it")]
+    UnknownScope(String),
+    #[error("the plan has nothing to measure on these nodes")]
+    Empty,
+    #[error(
+        "the plan has {0} cells, and a run at most {MAX_CELLS}: try --pairs quick or fewer values"
+    )]
+    TooLarge(u64),
+}
+
+/// The nodes that a plan asks for by name. None means whichever there are.
+pub fn named_nodes(plan: &Plan) -> Vec<String> {
+    if !plan.nodes.is_empty() || plan.pattern() != Pattern::Listed {
+        return plan.nodes.clone();
+    }
+    let ends = plan
+        .pairs
+        .iter()
+        .flat_map(|pair| [&pair.a, &pair.b])
+        .flatten();
+    let mut names: Vec<&str> = ends.map(|end| end.node.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    names.into_iter().map(str::to_owned).collect()
+}
+
+pub fn build(
+    plan: Plan,
+    mut nodes: Vec<Node>,
+    catalogue: Vec<Benchmark>,
+) -> Result<Layout, LayoutError> {
+    if nodes.is_empty() || catalogue.is_empty() {
+        return Err(LayoutError::NoAgents);
+    }
+    let specs = plan::expand(&plan, &catalogue)?;
+    nodes.sort_by(|a, b| hostlist::natural_cmp(&a.name, &b.name));
+    nodes.dedup_by(|a, b| a.name == b.name);
+    presume_gpus(&mut nodes);
+    check_pairs(&plan, &nodes)?;
+    let benchmarks: Vec<Benchmark> = (catalogue.into_iter())
+        .filter(|benchmark| specs.iter().any(|spec| spec.benchmark == benchmark.name))
+        .collect();
+    let mut layout = Layout {
+        stages: stages(&specs, &benchmarks)?,
+        plan: Some(plan),
+        nodes,
+        benchmarks,
+        specs,
+        notes: Vec::new(),
+    };
+    layout.notes = notes(&layout);
+    match planned_cells(&layout) {
+        0 => Err(LayoutError::Empty),
+        cells if cells > MAX_CELLS => Err(LayoutError::TooLarge(cells)),
+        _ => Ok(layout),
+    }
+}
+
+/// A run of this layout that has not begun.
+pub fn new_run(layout: &Layout) -> Run {
+    Run {
+        label: layout
+            .plan
+            .as_ref()
+            .map(|plan| plan.label.clone())
+            .unwrap_or_default(),
+        missing_agents: missing_agents(layout),
+        coverage: Some(Coverage {
+            planned: planned_cells(layout),
+            ..Coverage::default()
+        }),
+        ..Run::default()
+    }
+}
+
+fn planned_cells(layout: &Layout) -> u64 {
+    let cells = |stage: &Stage| {
+        (Schedule::new(layout, stage).cells_per_spec()).saturating_mul(stage.specs.len() as u64)
+    };
+    layout.stages.iter().map(cells).fold(0, u64::saturating_add)
+}
+
+/// Agents that were wanted, and that no node of the layout stands for.
+fn missing_agents(layout: &Layout) -> u32 {
+    let unnamed = layout
+        .plan
+        .as_ref()
+        .filter(|plan| named_nodes(plan).is_empty());
+    unnamed.map_or(0, |plan| {
+        plan.wanted_agents.saturating_sub(layout.nodes.len() as u32)
+    })
+}
+
+fn notes(layout: &Layout) -> Vec<String> {
+    let mut notes = Vec::new();
+    let absent = layout.nodes.iter().filter(|node| node.absent);
+    let absent = hostlist::fold(absent.map(|node| node.name.as_str()));
+    if !absent.is_empty() {
+        notes.push(format!(
+            "expected, and not connected when the run was submitted: {absent}"
+        ));
+    }
+    if let missing @ 1.. = missing_agents(layout) {
+        notes.push(format!(
+            "{missing} of the agents waited for did not come; list them all with --nodes to see which"
+        ));
+    }
+    notes
+}
+
+/// Gives a node that has never been seen the GPUs that most others have, so that it has the same
+/// cells whether it comes late or never.
+fn presume_gpus(nodes: &mut [Node]) {
+    let mut counts: BTreeMap<usize, Vec<&Node>> = BTreeMap::new();
+    for node in nodes.iter().filter(|node| node.inventory.is_some()) {
+        counts.entry(node.gpus().len()).or_default().push(node);
+    }
+    let typical = counts.values().max_by_key(|alike| alike.len());
+    let presume = |gpu: &Gpu| Gpu {
+        pci_address: gpu.pci_address.clone(),
+        model: gpu.model.clone(),
+        ..Gpu::default()
+    };
+    let presumed = Inventory {
+        gpus: typical
+            .map_or(&[][..], |alike| alike[0].gpus())
+            .iter()
+            .map(presume)
+            .collect(),
+        ..Inventory::default()
+    };
+    for node in nodes {
+        node.inventory.get_or_insert_with(|| presumed.clone());
+    }
+}
+
+fn check_pairs(plan: &Plan, nodes: &[Node]) -> Result<(), LayoutError> {
+    let gpus: HashMap<&str, usize> = nodes
+        .iter()
+        .map(|node| (node.name.as_str(), node.gpus().len()))
+        .collect();
+    for end in plan
+        .pairs
+        .iter()
+        .flat_map(|pair| [&pair.a, &pair.b])
+        .flatten()
+    {
+        let &gpus = (gpus.get(end.node.as_str()))
+            .ok_or_else(|| LayoutError::PairOutsideNodes(end.node.clone()))?;
+        if end.gpu.is_some_and(|gpu| gpu as usize >= gpus) {
+            return Err(LayoutError::NoSuchGpu {
+                endpoint: end.to_string(),
+                gpus,
+            });
+        }
+    }
+    Ok(())
+}
+
+fn stages(specs: &[Spec], benchmarks: &[Benchmark]) -> Result<Vec<Stage>, LayoutError> {
+    let mut stages: Vec<Stage> = Vec::new();
+    let mut by_setup = HashMap::new();
+    for (index, spec) in specs.iter().enumerate() {
+        let Some(benchmark) = benchmarks.iter().find(|known| known.name == spec.benchmark) else {
+            continue;
+        };
+        if benchmark.scope() == Scope::Unspecified {
+            return Err(LayoutError::UnknownScope(benchmark.name.clone()));
+        }
+        let setup_values: BTreeMap<_, _> = (benchmark.parameters.iter())
+            .filter(|parameter| parameter.part_of_setup)
+            .filter_map(|parameter| spec.params.get_key_value(&parameter.name))
+            .collect();
+        let stage = *by_setup
+            .entry((&benchmark.setup, setup_values))
+            .or_insert_with(|| {
+                stages.push(Stage {
+                    specs: Vec::new(),
+                    scope: benchmark.scope,
+                    on_gpu: benchmark.on_gpu,
+                    holds_host: benchmark.holds_host,
+                    holds_network: benchmark.holds_network,
+                });
+                stages.len() - 1
+            });
+        stages[stage].specs.push(index as u32);
+    }
+    Ok(stages)
+}

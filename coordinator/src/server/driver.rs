@@ -1,0 +1,138 @@
+//! The one task that owns the engine: it feeds it events and the time, and carries out its actions.
+
+use std::{collections::HashMap, time::Duration};
+
+use anyhow::anyhow;
+use fleetmark_proto::v1::CoordinatorMessage;
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::{Instant, MissedTickBehavior},
+};
+use tonic::Status;
+
+use super::storage::Storage;
+use crate::engine::{Action, Engine, Event, Fleet, LinkId, Refusal};
+
+const TICK: Duration = Duration::from_millis(100);
+/// If we were frozen ourselves, that is no reason to think that every agent went silent.
+const LONGEST_STEP: Duration = Duration::from_millis(500);
+const QUEUED_INPUTS: usize = 1024;
+
+/// The way to one agent.
+pub type Outgoing = mpsc::Sender<tonic::Result<CoordinatorMessage>>;
+
+pub enum Input {
+    Event(Event),
+    Open(LinkId, Outgoing),
+    Ask(Box<dyn FnOnce(&Fleet) + Send>),
+}
+
+/// A handle on that task.
+#[derive(Clone)]
+pub struct Driver(mpsc::Sender<Input>);
+
+impl Driver {
+    pub fn channel() -> (Self, mpsc::Receiver<Input>) {
+        let (sender, receiver) = mpsc::channel(QUEUED_INPUTS);
+        (Self(sender), receiver)
+    }
+
+    async fn send(&self, input: Input) -> tonic::Result<()> {
+        self.0.send(input).await.map_err(|_| stopping())
+    }
+
+    pub async fn tell(&self, event: Event) -> tonic::Result<()> {
+        self.send(Input::Event(event)).await
+    }
+
+    /// For a thread outside the runtime. An engine that has stopped needs no telling.
+    pub fn tell_blocking(&self, event: Event) {
+        let _ = self.0.blocking_send(Input::Event(event));
+    }
+
+    pub async fn open(&self, link: LinkId, outgoing: Outgoing) -> tonic::Result<()> {
+        self.send(Input::Open(link, outgoing)).await
+    }
+
+    pub async fn ask<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Fleet) -> T + Send + 'static,
+    ) -> tonic::Result<T> {
+        let (reply, answer) = oneshot::channel();
+        self.send(Input::Ask(Box::new(|fleet| drop(reply.send(look(fleet))))))
+            .await?;
+        answer.await.map_err(|_| stopping())
+    }
+}
+
+pub fn stopping() -> Status {
+    Status::unavailable("the coordinator is stopping")
+}
+
+pub async fn drive(
+    mut engine: Engine,
+    mut inputs: mpsc::Receiver<Input>,
+    storage: Storage,
+) -> anyhow::Error {
+    let mut links: HashMap<LinkId, Outgoing> = HashMap::new();
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut now, mut last_reading) = (Duration::ZERO, Instant::now());
+    loop {
+        let input = tokio::select! {
+            biased;
+            _ = ticks.tick() => Some(Input::Event(Event::Tick)),
+            input = inputs.recv() => input,
+        };
+        let event = match input {
+            None => return anyhow!("the engine has nobody left to hear from"),
+            Some(Input::Event(event)) => event,
+            Some(Input::Open(link, outgoing)) => {
+                links.insert(link, outgoing);
+                continue;
+            }
+            Some(Input::Ask(look)) => {
+                look(engine.fleet());
+                continue;
+            }
+        };
+        match &event {
+            Event::Closed(link) => drop(links.remove(link)),
+            Event::Message(link, _) if !links.contains_key(link) => continue,
+            _ => {}
+        }
+        let reading = Instant::now();
+        now += (reading - last_reading).min(LONGEST_STEP);
+        last_reading = reading;
+        for action in engine.handle(now, event) {
+            carry_out(action, &mut links, &storage);
+        }
+    }
+}
+
+fn carry_out(action: Action, links: &mut HashMap<LinkId, Outgoing>, storage: &Storage) {
+    match action {
+        Action::Store(run, change) => storage.change(run, change),
+        Action::Send(link, kind) => {
+            let message = Ok(CoordinatorMessage { kind: Some(kind) });
+            // An agent that has stopped reading must not hold up the rest. Cut off, it falls
+            // silent, and catches up when it connects again.
+            if links
+                .get(&link)
+                .is_some_and(|outgoing| outgoing.try_send(message).is_err())
+            {
+                links.remove(&link);
+            }
+        }
+        Action::Close(link, refusal) => {
+            let status = match refusal {
+                Refusal::NameTaken(reason) => Status::already_exists(reason),
+                Refusal::Invalid(reason) => Status::invalid_argument(reason),
+                Refusal::Stale => Status::unavailable("the coordinator lost touch with this agent"),
+            };
+            if let Some(outgoing) = links.remove(&link) {
+                let _ = outgoing.try_send(Err(status));
+            }
+        }
+    }
+}

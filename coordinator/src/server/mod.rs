@@ -1,0 +1,233 @@
+//! The shell around the engine: sockets, the clock and the disk.
+
+mod agents;
+mod driver;
+mod runs;
+mod state;
+mod storage;
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use anyhow::{Context, anyhow};
+use fleetmark_proto::{
+    Access, MAX_MESSAGE_BYTES, Role,
+    v1::{self, agents_server::AgentsServer, runs_server::RunsServer},
+};
+use rustix::process::{Resource, Rlimit};
+use subtle::ConstantTimeEq;
+use tokio::{net::TcpListener, task::JoinSet};
+use tonic::{
+    Request, Status,
+    service::{Interceptor, interceptor::InterceptedService},
+    transport::{ServerTlsConfig, server::TcpIncoming},
+};
+
+use self::{
+    agents::AgentService, driver::Driver, runs::RunService, state::StateFolder, storage::Storage,
+};
+use crate::{
+    engine::{Engine, Event},
+    store::Writer,
+};
+
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
+/// Finds clients that vanished, such as a closed laptop. Agents have their own heartbeats.
+const KEEPALIVE: Duration = Duration::from_secs(60);
+/// Enough for a large fleet that connects all at once.
+const LISTEN_BACKLOG: i32 = 8192;
+
+pub struct Options {
+    pub state: PathBuf,
+    pub listen: String,
+    /// The address for the access files, if it is not the one listened on.
+    pub advertise: Option<String>,
+    pub expect: Vec<String>,
+    pub lost_after: Duration,
+    /// Its agents outlive it, so its runs can go on after a restart.
+    pub resume_runs: bool,
+}
+
+/// A running coordinator.
+pub struct Server {
+    driver: Driver,
+    storage: Storage,
+    /// Each ends only by failing.
+    tasks: JoinSet<anyhow::Error>,
+    user: Access,
+    agent: Access,
+    _folder: StateFolder,
+}
+
+impl Server {
+    pub async fn start(options: Options) -> anyhow::Result<Self> {
+        raise_open_file_limit();
+        let folder = StateFolder::lock(&options.state)?;
+        let mut writer = Writer::open(&options.state)?;
+        let engine = Engine::new(writer.next_epoch()?, &options.expect, options.lost_after);
+        let unfinished = storage::recover(&mut writer, options.resume_runs)?;
+
+        let listener = listen(&options.listen).await?;
+        let address = advertised(options.advertise, listener.local_addr()?);
+        let (identity, certificate) = folder.identity()?;
+        let user = folder.grant(Role::User, &address, &certificate)?;
+        let agent = folder.grant(Role::Agent, &address, &certificate)?;
+
+        let mut tasks = JoinSet::new();
+        let (driver, inputs) = Driver::channel();
+        let storage = Storage::start(writer, &options.state, driver.clone(), &mut tasks);
+        tasks.spawn(driver::drive(engine, inputs, storage.clone()));
+        for work in unfinished {
+            driver.tell(Event::Submit(Box::new(work))).await?;
+        }
+
+        let agents = AgentsServer::new(AgentService::new(driver.clone()));
+        let runs = RunsServer::new(RunService::new(
+            driver.clone(),
+            storage.clone(),
+            options.resume_runs,
+        ));
+        let agents = agents.max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let runs = runs.max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let reflection = || {
+            tonic_reflection::server::Builder::configure()
+                .register_encoded_file_descriptor_set(v1::DESCRIPTORS)
+                .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+        };
+        let (health, health_service) = tonic_health::server::health_reporter();
+        health.set_serving::<AgentsServer<AgentService>>().await;
+        health.set_serving::<RunsServer<RunService>>().await;
+        let router = tonic::transport::Server::builder()
+            .tls_config(
+                ServerTlsConfig::new()
+                    .identity(identity)
+                    .timeout(HANDSHAKE_TIMEOUT),
+            )?
+            .http2_keepalive_interval(Some(KEEPALIVE))
+            .add_service(health_service)
+            .add_service(reflection().build_v1()?)
+            .add_service(reflection().build_v1alpha()?)
+            .add_service(InterceptedService::new(
+                agents,
+                Gate::new(Role::Agent, &agent),
+            ))
+            .add_service(InterceptedService::new(runs, Gate::new(Role::User, &user)));
+        tasks.spawn(async move {
+            let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+            let error = router.serve_with_incoming(incoming).await.err();
+            error
+                .map_or_else(|| anyhow!("the socket closed"), Into::into)
+                .context("cannot go on listening")
+        });
+        Ok(Self {
+            driver,
+            storage,
+            tasks,
+            user,
+            agent,
+            _folder: folder,
+        })
+    }
+
+    pub fn access(&self, role: Role) -> Access {
+        match role {
+            Role::User => self.user.clone(),
+            Role::Agent => self.agent.clone(),
+        }
+    }
+
+    /// Says that an agent's process has exited, so that no run waits for it to come back.
+    pub fn agent_gone(&self, name: &str) {
+        let (driver, event) = (self.driver.clone(), Event::AgentGone(name.to_owned()));
+        tokio::spawn(async move { driver.tell(event).await });
+    }
+
+    /// Waits until the server fails.
+    pub async fn stopped(&mut self) -> anyhow::Error {
+        match self.tasks.join_next().await {
+            Some(Ok(error)) => error,
+            Some(Err(panic)) => panic.into(),
+            None => anyhow!("the coordinator has stopped"),
+        }
+    }
+
+    /// Commits what has come in, and stops.
+    pub async fn shut_down(mut self) {
+        self.storage.close();
+        self.tasks.shutdown().await;
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.storage.close();
+    }
+}
+
+async fn listen(address: &str) -> anyhow::Result<TcpListener> {
+    let listener = (TcpListener::bind(address).await).with_context(|| {
+        format!("cannot listen on {address} (choose a HOST:PORT with --listen)")
+    })?;
+    rustix::net::listen(&listener, LISTEN_BACKLOG)?;
+    Ok(listener)
+}
+
+fn advertised(chosen: Option<String>, bound: SocketAddr) -> String {
+    let has_port = |address: &str| {
+        let port = address
+            .rsplit_once(':')
+            .map(|(_, port)| port.parse::<u16>());
+        port.is_some_and(|port| port.is_ok())
+    };
+    match chosen {
+        Some(address) if has_port(&address) => address,
+        Some(host) => format!("{host}:{}", bound.port()),
+        None if bound.ip().is_unspecified() => {
+            let host = rustix::system::uname();
+            format!("{}:{}", host.nodename().to_string_lossy(), bound.port())
+        }
+        None => bound.to_string(),
+    }
+}
+
+/// Each agent is a connection, and the usual soft limit is 1,024.
+fn raise_open_file_limit() {
+    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
+    let raised = Rlimit {
+        current: maximum,
+        maximum,
+    };
+    let limit = rustix::process::setrlimit(Resource::Nofile, raised).map_or(current, |()| maximum);
+    if let Some(limit @ ..8192) = limit {
+        tracing::warn!(
+            "the open-file limit of {limit} allows fewer agents than that: raise `ulimit -Hn` for more"
+        );
+    }
+}
+
+/// Lets in the calls that carry one role's token.
+#[derive(Clone)]
+struct Gate {
+    role: Role,
+    header: std::sync::Arc<str>,
+}
+
+impl Gate {
+    fn new(role: Role, access: &Access) -> Self {
+        let header = format!("Bearer {}", access.token).into();
+        Self { role, header }
+    }
+}
+
+impl Interceptor for Gate {
+    fn call(&mut self, request: Request<()>) -> tonic::Result<Request<()>> {
+        let shown = request.metadata().get("authorization");
+        if shown.is_some_and(|shown| shown.as_bytes().ct_eq(self.header.as_bytes()).into()) {
+            return Ok(request);
+        }
+        let file = self.role.access_file("".as_ref());
+        Err(Status::unauthenticated(format!(
+            "this needs the token in {} of the coordinator's state folder",
+            file.display()
+        )))
+    }
+}

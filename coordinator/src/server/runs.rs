@@ -1,0 +1,172 @@
+//! The users' service.
+
+use std::time::Duration;
+
+use fleetmark_proto::v1::{
+    AgentList, BenchmarkList, Layout, ListRequest, ResultPage, ResultsRequest, Run, RunList,
+    RunRequest, SubmitRequest, runs_server::Runs,
+};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status};
+
+use super::{
+    driver::{Driver, stopping},
+    storage::Storage,
+};
+use crate::{
+    engine::{Event, Fleet, Work},
+    hostlist,
+    layout::{self, LayoutError},
+};
+
+const MAX_UNFINISHED_RUNS: usize = 32;
+/// The least time between two looks by one watcher.
+const WATCH_PERIOD: Duration = Duration::from_millis(50);
+
+type Reply<T> = tonic::Result<Response<T>>;
+
+#[derive(Clone)]
+pub struct RunService {
+    driver: Driver,
+    storage: Storage,
+    resumable: bool,
+}
+
+impl RunService {
+    pub fn new(driver: Driver, storage: Storage, resumable: bool) -> Self {
+        Self {
+            driver,
+            storage,
+            resumable,
+        }
+    }
+
+    async fn lay_out(&self, request: SubmitRequest) -> tonic::Result<Layout> {
+        let plan = request.plan.unwrap_or_default();
+        let named = layout::named_nodes(&plan);
+        let look = move |fleet: &Fleet| (fleet.nodes(&named), fleet.catalogue().to_vec());
+        let (nodes, catalogue) = self.driver.ask(look).await?;
+        let built = tokio::task::spawn_blocking(|| layout::build(plan, nodes, catalogue)).await;
+        built.map_err(|_| stopping())?.map_err(|error| match error {
+            LayoutError::NoAgents => Status::failed_precondition(error.to_string()),
+            _ => Status::invalid_argument(error.to_string()),
+        })
+    }
+
+    async fn queue(self, layout: Layout) -> tonic::Result<Run> {
+        let (run, resumable) = (layout::new_run(&layout), self.resumable);
+        let created = self.storage.call(move |writer| {
+            let has_room = writer.unfinished()?.len() < MAX_UNFINISHED_RUNS;
+            let run = has_room
+                .then(|| writer.create(run, &layout, resumable))
+                .transpose()?;
+            Ok(run.map(|run| (run, layout)))
+        });
+        let (run, layout) = created.await?.ok_or_else(|| {
+            Status::resource_exhausted(format!(
+                "{MAX_UNFINISHED_RUNS} runs are queued already: wait, or cancel some"
+            ))
+        })?;
+        tracing::debug!("run {} is queued", run.id);
+        self.driver
+            .tell(Event::Submit(Box::new(Work::new(run.id, layout))))
+            .await?;
+        Ok(run)
+    }
+
+    async fn run(&self, id: u32) -> tonic::Result<Run> {
+        self.storage
+            .call(move |writer| writer.store().run(id))
+            .await
+    }
+
+    async fn follow(self, mut run: Run, watcher: mpsc::Sender<tonic::Result<Run>>) {
+        let mut commits = self.storage.commits();
+        commits.mark_changed();
+        while watcher.send(Ok(run.clone())).await.is_ok() && !run.state().has_ended() {
+            let shown = run.clone();
+            while run == shown {
+                let next = async {
+                    tokio::time::sleep(WATCH_PERIOD).await;
+                    commits.changed().await.map_err(|_| stopping())?;
+                    self.run(shown.id).await
+                };
+                run = tokio::select! {
+                    () = watcher.closed() => return,
+                    next = next => match next {
+                        Ok(run) => run,
+                        Err(status) => return drop(watcher.send(Err(status)).await),
+                    },
+                };
+            }
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Runs for RunService {
+    type WatchStream = ReceiverStream<tonic::Result<Run>>;
+
+    async fn submit(&self, request: Request<SubmitRequest>) -> Reply<Run> {
+        let layout = self.lay_out(request.into_inner()).await?;
+        // In a task, so that a client that hangs up cannot leave a run stored and never started.
+        let queued = tokio::spawn(self.clone().queue(layout)).await;
+        queued.map_err(|_| stopping())?.map(Response::new)
+    }
+
+    async fn preview(&self, request: Request<SubmitRequest>) -> Reply<Layout> {
+        self.lay_out(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn watch(&self, request: Request<RunRequest>) -> Reply<Self::WatchStream> {
+        let run = self.run(request.get_ref().id).await?;
+        let (watcher, stream) = mpsc::channel(1);
+        tokio::spawn(self.clone().follow(run, watcher));
+        Ok(Response::new(ReceiverStream::new(stream)))
+    }
+
+    async fn cancel(&self, request: Request<RunRequest>) -> Reply<Run> {
+        let id = self.run(request.get_ref().id).await?.id;
+        self.driver.tell(Event::Cancel(id)).await?;
+        // Once the engine answers, it has acted, so what is read next has the cancellation in it.
+        self.driver.ask(|_| ()).await?;
+        self.run(id).await.map(Response::new)
+    }
+
+    async fn get_run(&self, request: Request<RunRequest>) -> Reply<Run> {
+        self.run(request.get_ref().id).await.map(Response::new)
+    }
+
+    async fn get_layout(&self, request: Request<RunRequest>) -> Reply<Layout> {
+        let id = request.get_ref().id;
+        self.storage
+            .call(move |writer| writer.store().layout(id))
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_results(&self, request: Request<ResultsRequest>) -> Reply<ResultPage> {
+        let ResultsRequest { run, after } = request.into_inner();
+        self.storage
+            .call(move |writer| writer.store().results(run, after))
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_runs(&self, _: Request<ListRequest>) -> Reply<RunList> {
+        let runs = self.storage.call(|writer| writer.store().runs()).await?;
+        Ok(Response::new(RunList { runs }))
+    }
+
+    async fn list_agents(&self, _: Request<ListRequest>) -> Reply<AgentList> {
+        let mut agents = self.driver.ask(Fleet::list).await?;
+        agents.sort_by(|a, b| hostlist::natural_cmp(&a.name, &b.name));
+        Ok(Response::new(AgentList { agents }))
+    }
+
+    async fn list_benchmarks(&self, _: Request<ListRequest>) -> Reply<BenchmarkList> {
+        let benchmarks = self.driver.ask(|fleet| fleet.catalogue().to_vec()).await?;
+        Ok(Response::new(BenchmarkList { benchmarks }))
+    }
+}

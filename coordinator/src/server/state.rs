@@ -1,0 +1,102 @@
+//! The state folder: its lock, the certificate and the access files.
+
+use std::{
+    fs::{self, DirBuilder, File, Permissions, TryLockError},
+    io::Write,
+    os::unix::fs::{DirBuilderExt, PermissionsExt},
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, bail};
+use fleetmark_proto::{Access, Role, SERVER_NAME};
+use tonic::transport::Identity;
+
+const TOKEN_BYTES: usize = 32;
+
+/// A state folder that no other coordinator uses while this lives.
+pub struct StateFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StateFolder {
+    pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        let shown = path.display();
+        let lock = (DirBuilder::new().recursive(true).mode(0o700).create(path))
+            .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o700)))
+            .and_then(|()| File::create(path.join("lock")))
+            .with_context(|| format!("cannot use {shown} as a private state folder"))?;
+        match lock.try_lock() {
+            Ok(()) => Ok(Self {
+                path: path.to_owned(),
+                _lock: lock,
+            }),
+            Err(TryLockError::WouldBlock) => bail!(
+                "another coordinator is using {shown}: submit to that one, or choose another folder with --state"
+            ),
+            Err(TryLockError::Error(error)) => Err(error).with_context(|| {
+                format!("cannot lock {shown}: choose a file system with locks for --state")
+            }),
+        }
+    }
+
+    /// The server's key and its certificate, made on first use.
+    pub fn identity(&self) -> anyhow::Result<(Identity, String)> {
+        let (key_file, certificate_file) =
+            (self.path.join("key.pem"), self.path.join("certificate.pem"));
+        if !(key_file.exists() && certificate_file.exists()) {
+            let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])?;
+            self.write_private(&key_file, &made.signing_key.serialize_pem())?;
+            self.write_private(&certificate_file, &made.cert.pem())?;
+        }
+        let read = |path: &Path| {
+            fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
+        };
+        let certificate = read(&certificate_file)?;
+        Ok((
+            Identity::from_pem(&certificate, read(&key_file)?),
+            certificate,
+        ))
+    }
+
+    fn write_private(&self, path: &Path, text: &str) -> anyhow::Result<()> {
+        let write = || -> std::io::Result<File> {
+            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            Ok(file.persist(path)?)
+        };
+        write()
+            .map(drop)
+            .with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    /// Writes a role's access file. Its token stays the same until the file is deleted.
+    pub fn grant(&self, role: Role, address: &str, certificate: &str) -> anyhow::Result<Access> {
+        let path = role.access_file(&self.path);
+        let token = if path.exists() {
+            let advice = "delete the file to have a new token made";
+            let token = Access::find(role, Some(&path)).context(advice)?.token;
+            if token.len() < TOKEN_BYTES {
+                bail!(
+                    "the token in {} is too short to be safe: {advice}",
+                    path.display()
+                );
+            }
+            token
+        } else {
+            let mut secret = [0; TOKEN_BYTES];
+            getrandom::fill(&mut secret)?;
+            hex::encode(secret)
+        };
+        let access = Access {
+            address: address.to_owned(),
+            token,
+            certificate: certificate.to_owned(),
+        };
+        access
+            .save(&path)
+            .with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(access)
+    }
+}

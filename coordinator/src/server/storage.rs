@@ -1,0 +1,206 @@
+//! The one thread that uses the database. Changes are committed in groups, and reads take turns
+//! with them, so a client only ever sees what is committed.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+    sync::mpsc,
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+};
+
+use anyhow::{Context, anyhow};
+use fleetmark_proto::v1::RunState;
+use tokio::{
+    sync::{oneshot, watch},
+    task::JoinSet,
+};
+use tonic::Status;
+
+use super::driver::{Driver, stopping};
+use crate::{
+    engine::{Event, Work},
+    store::{Change, StoreError, Writer},
+};
+
+/// How long cells wait for company, since each commit costs several disk flushes.
+const LINGER: Duration = Duration::from_millis(50);
+const MAX_CHANGES_A_COMMIT: usize = 8192;
+/// Disk space that is kept back, so that a full disk can still be recorded as the cause.
+const RESERVE_BYTES: usize = 256 << 10;
+
+enum Order {
+    Change(u32, Change),
+    Call(Box<dyn FnOnce(&mut Writer) + Send>),
+    Close,
+}
+
+/// A handle on that thread.
+#[derive(Clone)]
+pub struct Storage {
+    /// The engine bounds what it sends, by starting no job while much is uncommitted.
+    orders: mpsc::Sender<Order>,
+    commits: watch::Receiver<()>,
+}
+
+impl Storage {
+    pub fn start(
+        writer: Writer,
+        state: &Path,
+        driver: Driver,
+        tasks: &mut JoinSet<anyhow::Error>,
+    ) -> Self {
+        let (orders, queue) = mpsc::channel();
+        let (committed, commits) = watch::channel(());
+        let keeper = Keeper {
+            writer,
+            driver,
+            committed,
+            reserve: state.join("reserve"),
+            pending: Vec::new(),
+        };
+        tasks.spawn_blocking(move || match keeper.serve(&queue) {
+            Ok(()) => anyhow!("the database was closed"),
+            Err(error) => error,
+        });
+        Self { orders, commits }
+    }
+
+    pub fn change(&self, run: u32, change: Change) {
+        // If the thread has failed, the server is stopping with its error.
+        let _ = self.orders.send(Order::Change(run, change));
+    }
+
+    pub fn close(&self) {
+        let _ = self.orders.send(Order::Close);
+    }
+
+    /// Changes with every commit.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.commits.clone()
+    }
+
+    /// Uses the database once every change so far is committed.
+    pub async fn call<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Writer) -> Result<T, StoreError> + Send + 'static,
+    ) -> tonic::Result<T> {
+        let (reply, answer) = oneshot::channel();
+        let call = Order::Call(Box::new(|writer| drop(reply.send(work(writer)))));
+        self.orders.send(call).map_err(|_| stopping())?;
+        answer
+            .await
+            .map_err(|_| stopping())?
+            .map_err(|error| match error {
+                StoreError::NoRuns | StoreError::NoSuchRun(_) => {
+                    Status::not_found(error.to_string())
+                }
+                _ if error.is_disk_full() => Status::resource_exhausted(error.to_string()),
+                _ => Status::internal(error.to_string()),
+            })
+    }
+}
+
+struct Keeper {
+    writer: Writer,
+    driver: Driver,
+    committed: watch::Sender<()>,
+    reserve: PathBuf,
+    pending: Vec<(u32, Change)>,
+}
+
+impl Keeper {
+    fn serve(mut self, queue: &mpsc::Receiver<Order>) -> anyhow::Result<()> {
+        let mut commit_at = Instant::now();
+        loop {
+            let order = if self.pending.is_empty() {
+                let order = queue.recv().unwrap_or(Order::Close);
+                commit_at = Instant::now() + LINGER;
+                Some(order)
+            } else {
+                queue
+                    .recv_timeout(commit_at.saturating_duration_since(Instant::now()))
+                    .ok()
+            };
+            match order {
+                Some(Order::Change(run, change)) => {
+                    let ends_run = matches!(&change, Change::State(state, _) if state.has_ended());
+                    self.pending.push((run, change));
+                    if ends_run || self.pending.len() >= MAX_CHANGES_A_COMMIT {
+                        self.commit()?;
+                    }
+                }
+                Some(Order::Call(work)) => {
+                    self.commit()?;
+                    work(&mut self.writer);
+                }
+                Some(Order::Close) => return self.commit(),
+                None => self.commit()?,
+            }
+        }
+    }
+
+    fn commit(&mut self) -> anyhow::Result<()> {
+        let count = self.pending.len();
+        if count == 0 {
+            return Ok(());
+        }
+        let starts_run = (self.pending.iter())
+            .any(|(_, change)| matches!(change, Change::State(RunState::Running, _)));
+        if starts_run
+            && !self.reserve.exists()
+            && fs::write(&self.reserve, vec![1; RESERVE_BYTES]).is_err()
+        {
+            tracing::warn!("the state folder's disk is nearly full");
+        }
+        let runs: BTreeSet<u32> = self.pending.iter().map(|&(run, _)| run).collect();
+        if let Err(error) = self.writer.commit(std::mem::take(&mut self.pending)) {
+            self.fail(&runs, &error)?;
+        }
+        self.driver.tell_blocking(Event::Stored(count));
+        self.committed.send_replace(());
+        Ok(())
+    }
+
+    fn fail(&mut self, runs: &BTreeSet<u32>, error: &StoreError) -> anyhow::Result<()> {
+        let reason =
+            format!("cannot store results ({error}): make room or mend the state folder's disk");
+        tracing::error!("{reason}");
+        let _ = fs::remove_file(&self.reserve);
+        let failed = |&run| (run, Change::State(RunState::Failed, reason.clone()));
+        self.writer
+            .commit(runs.iter().map(failed).collect())
+            .context(reason.clone())?;
+        for &run in runs {
+            self.driver.tell_blocking(Event::RunFailed(run));
+        }
+        Ok(())
+    }
+}
+
+/// The runs to go on with. A run whose agents died with their coordinator is marked as failed.
+pub fn recover(writer: &mut Writer, resume: bool) -> Result<Vec<Work>, StoreError> {
+    let mut works = Vec::new();
+    for unfinished in writer.unfinished()? {
+        let id = unfinished.run.id;
+        if !unfinished.resumable {
+            let reason = "`coordinator run` was killed before the end".to_owned();
+            writer.commit(vec![(id, Change::State(RunState::Failed, reason))])?;
+        } else if resume {
+            let mut work = Work::new(id, writer.store().layout(id)?);
+            writer
+                .store()
+                .for_each_batch(id, |batch| work.restore(&batch))?;
+            work.cancelled_for = unfinished.cancelled_for;
+            if unfinished.run.started_ms != 0 {
+                let started = UNIX_EPOCH + Duration::from_millis(unfinished.run.started_ms);
+                work.elapsed = SystemTime::now()
+                    .duration_since(started)
+                    .unwrap_or_default();
+            }
+            tracing::info!("going on with run {id}");
+            works.push(work);
+        }
+    }
+    Ok(works)
+}

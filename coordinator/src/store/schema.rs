@@ -1,0 +1,80 @@
+//! The database's tables and the encoding of its rows. Both are a stored format: change them
+//! only by adding a migration or a field.
+
+use fleetmark_proto::v1::Stats;
+use rusqlite_migration::{M, Migrations};
+
+const STEPS: &[M] = &[M::up(
+    "CREATE TABLE runs (
+        id INTEGER PRIMARY KEY AUTOINCREMENT,
+        run BLOB NOT NULL,          -- fleetmark.v1.Run
+        ended INTEGER NOT NULL,
+        resumable INTEGER NOT NULL, -- its agents outlive the coordinator
+        cancelled_for TEXT          -- set once it has been told to stop
+    ) STRICT;
+    CREATE TABLE layouts (
+        run INTEGER PRIMARY KEY,
+        layout BLOB NOT NULL        -- fleetmark.v1.Layout
+    ) STRICT;
+    CREATE TABLE batches (
+        key INTEGER PRIMARY KEY,    -- run << 36 | order of arrival
+        stage INTEGER NOT NULL,
+        a INTEGER NOT NULL,         -- node << 8 | (GPU + 1, or 0)
+        b INTEGER NOT NULL,         -- the same as a for a local job
+        cells BLOB NOT NULL
+    ) STRICT;
+    CREATE TABLE notes (
+        key INTEGER PRIMARY KEY,    -- run << 36 | number
+        note BLOB NOT NULL          -- what many cells have in common
+    ) STRICT;
+    CREATE TABLE starts (epoch INTEGER NOT NULL) STRICT;
+    INSERT INTO starts VALUES (0);",
+)];
+
+pub const MIGRATIONS: Migrations = Migrations::from_slice(STEPS);
+pub const VERSION: u32 = STEPS.len() as u32;
+
+/// A run's rows are one range of keys, so they need no index, which would slow every insert.
+const KEY_BITS: u32 = 36;
+pub const LAST_NUMBER: u64 = (1 << KEY_BITS) - 1;
+
+pub fn key(run: u32, number: u64) -> i64 {
+    (u64::from(run) << KEY_BITS | number.min(LAST_NUMBER)) as i64
+}
+
+pub fn number(key: i64) -> u64 {
+    key as u64 & LAST_NUMBER
+}
+
+/// The `cells` column.
+#[derive(prost::Message)]
+pub struct StoredCells {
+    #[prost(message, repeated, tag = "1")]
+    pub cells: Vec<StoredCell>,
+    #[prost(bool, tag = "2")]
+    pub shared: bool,
+    #[prost(bool, tag = "3")]
+    pub excused: bool,
+}
+
+/// A cell's numbers. Its words are in notes, since they repeat; note 0 is "none".
+#[derive(prost::Message)]
+pub struct StoredCell {
+    #[prost(uint32, tag = "1")]
+    pub spec: u32,
+    /// From `b` to `a`.
+    #[prost(bool, tag = "2")]
+    pub reversed: bool,
+    /// A `Measurement` without the fields below.
+    #[prost(uint64, tag = "3")]
+    pub note: u64,
+    /// An `End`.
+    #[prost(uint64, tag = "4")]
+    pub from: u64,
+    #[prost(uint64, tag = "5")]
+    pub to: u64,
+    #[prost(float, optional, tag = "6")]
+    pub value: Option<f32>,
+    #[prost(message, optional, tag = "7")]
+    pub stats: Option<Stats>,
+}
