@@ -4,12 +4,15 @@ mod heatmap;
 pub mod json;
 mod listings;
 mod outcome;
+mod preview;
 mod progress;
 mod screen;
 mod specs;
 mod spread;
 mod summary;
 mod table;
+#[cfg(test)]
+mod tests;
 mod words;
 
 use std::io::{BufWriter, Write};
@@ -58,6 +61,14 @@ pub fn run_status(out: &mut dyn Write, format: Format, run: &Run) -> Result<()> 
             .field("run", &json::Run::from(run))?
             .close(),
         Format::Text => Ok(summary::write_heading(out, Screen::PLAIN, run)?),
+    })
+}
+
+/// Prints the stages, rounds and jobs that a run would have.
+pub fn preview(out: &mut dyn Write, format: Format, layout: &Layout) -> Result<()> {
+    buffered(out, |out| match format {
+        Format::Json => preview::write_json(out, layout),
+        Format::Text => Ok(preview::write_text(out, layout)?),
     })
 }
 

@@ -54,17 +54,22 @@ impl Spread {
     }
 
     pub fn median(&self) -> Option<f32> {
-        let last = self.count().checked_sub(1)?;
-        Some(self.nth(last / 2)?.midpoint(self.nth(last.div_ceil(2))?) as f32)
+        self.middles().map(|(low, high)| low.midpoint(high))
     }
 
-    fn nth(&self, rank: u64) -> Option<f64> {
+    /// The two values in the middle, which are one and the same in an odd count.
+    pub fn middles(&self) -> Option<(f32, f32)> {
+        let last = self.count().checked_sub(1)?;
+        self.nth(last / 2).zip(self.nth(last.div_ceil(2)))
+    }
+
+    fn nth(&self, rank: u64) -> Option<f32> {
         let mut seen = 0;
         let bin = self.bins.values().find(|bin| {
             seen += bin.count;
             seen > rank
         })?;
-        Some(bin.sum / bin.count as f64)
+        Some((bin.sum / bin.count as f64) as f32)
     }
 }
 

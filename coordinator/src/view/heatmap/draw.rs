@@ -146,9 +146,9 @@ impl Heatmap {
             let gaps = [Shade::Fault, Shade::Skipped].into_iter();
             self.write_keys(out, gaps.filter(is_drawn))?;
         }
-        let mut sentences = vec![self.describe_axes(), self.describe_medians()];
+        let mut sentences = vec![self.describe_axes(), self.describe_typicals()];
         if numbers && !colour && squares.iter().any(|square| square.shade().is_slow()) {
-            sentences.push("* is at least 1.15x worse than the median.".into());
+            sentences.push("* is at least 1.15x worse than typical.".into());
         }
         if numbers && squares.iter().any(|s| s.value.is_some() && s.gap.is_some()) {
             sentences.push("! marks a pair where another cell failed.".into());
@@ -191,13 +191,13 @@ impl Heatmap {
         }
     }
 
-    fn describe_medians(&self) -> String {
-        let figure = |median| format!("{} {}", words::figure(median, DIGITS), self.unit);
-        match self.medians().map(|median| median.map(figure)) {
+    fn describe_typicals(&self) -> String {
+        let figure = |typical| format!("{} {}", words::figure(typical, DIGITS), self.unit);
+        match self.typicals().map(|typical| typical.map(figure)) {
             [Some(between), Some(inside)] => {
-                format!("Median {between} between nodes and {inside} inside one.")
+                format!("Typical: {between} between nodes and {inside} inside one.")
             }
-            [between, inside] => format!("Median {}.", between.or(inside).unwrap_or_default()),
+            [between, inside] => format!("Typical: {}.", between.or(inside).unwrap_or_default()),
         }
     }
 }

@@ -137,8 +137,18 @@ impl Heatmap {
         }
     }
 
-    fn medians(&self) -> [Option<f32>; 2] {
-        self.spreads.each_ref().map(Spread::median)
+    /// Medians, but never halfway between two values: one slow node in four slows half the cells.
+    fn typicals(&self) -> [Option<f32>; 2] {
+        let better = |(low, high)| {
+            if is_worse(self.better, low, high) {
+                high
+            } else {
+                low
+            }
+        };
+        self.spreads
+            .each_ref()
+            .map(|spread| spread.middles().map(better))
     }
 
     /// The specs that work somewhere. One that fails everywhere would blot out the picture.
@@ -153,12 +163,12 @@ impl Heatmap {
     }
 
     fn squares(&self) -> Vec<Square> {
-        let (medians, working) = (self.medians(), self.working_specs());
+        let (typicals, working) = (self.typicals(), self.working_specs());
         let square = |block: &Block| {
-            let values = block.worst.iter().zip(medians);
+            let values = block.worst.iter().zip(typicals);
             let value = values
-                .filter_map(|(&worst, median)| worst.zip(median))
-                .map(|(worst, median)| (worst, Shade::of(self.better, worst, median)))
+                .filter_map(|(&worst, typical)| worst.zip(typical))
+                .map(|(worst, typical)| (worst, Shade::of(self.better, worst, typical)))
                 .max_by_key(|&(_, shade)| shade);
             let has_fault = block.faults & working != 0;
             let gap = block.gap.filter(|_| has_fault || value.is_none());

@@ -8,7 +8,7 @@ const WHITE: u8 = 231;
 const BLACK: u8 = 16;
 
 struct Step {
-    /// How many times worse than the median a value has to be.
+    /// How many times worse than is typical a value has to be.
     from: f32,
     colour: u8,
     symbol: char,
@@ -50,10 +50,10 @@ pub enum Shade {
 }
 
 impl Shade {
-    pub fn of(better: Better, value: f32, median: f32) -> Self {
+    pub fn of(better: Better, value: f32, typical: f32) -> Self {
         let worse = match better {
-            Better::Higher => median / value,
-            Better::Lower | Better::Unspecified => value / median,
+            Better::Higher => typical / value,
+            Better::Lower | Better::Unspecified => value / typical,
         };
         let step = STEPS.iter().rposition(|step| worse >= step.from);
         Self::Value(step.unwrap_or(TYPICAL))

@@ -127,7 +127,11 @@ pub fn write_heading(out: &mut dyn Write, screen: Screen, run: &Run) -> io::Resu
     let took = took(run).map_or(String::new(), |took| format!(" after {took}"));
     let title = screen.paint(BOLD, &format!("Run {} {}{took}", run.id, state(run)));
     let coverage = words::coverage(&run.coverage.unwrap_or_default());
-    screen.paragraph(out, 0, &format!("{title}: {coverage}"))?;
+    let line = format!("{title}: {coverage}");
+    match textwrap::core::display_width(&line) > screen.width && screen.terminal {
+        true => writeln!(out, "{title}:\n{coverage}")?,
+        false => writeln!(out, "{line}")?,
+    }
     for (name, text) in [("Label", &run.label), ("Reason", &run.reason)] {
         if !text.is_empty() {
             screen.paragraph(out, 0, &format!("{name}: {}", clean(text)))?;

@@ -56,7 +56,9 @@ struct Groups<'a> {
 
 #[derive(Clone, Default)]
 struct Group<'a> {
+    /// The first cell's text, and its endpoint or pair.
     example: String,
+    example_ends: String,
     /// Whether any text differed from the example.
     varies: bool,
     cells: u64,
@@ -83,6 +85,7 @@ impl<'a> Remarks<'a> {
         };
         if group.cells == 0 {
             group.example = text.to_owned();
+            group.example_ends = words::ends(&cell.from, "->", cell.to.as_ref());
         }
         group.varies |= group.example != text;
         group.cells += 1;
@@ -123,6 +126,7 @@ impl<'a> Remarks<'a> {
 
 impl Group<'_> {
     fn absorb(&mut self, other: &Self) {
+        self.example_ends.clone_from(&other.example_ends);
         self.cells += other.cells;
         self.benchmarks.extend(&other.benchmarks);
         for (&node, cells) in &other.nodes {
@@ -147,7 +151,9 @@ impl Group<'_> {
         let fold = |nodes: &[(&usize, &u64)]| {
             words::nodes(nodes.iter().map(|node| &*layout.nodes[*node.0].name))
         };
-        if seldom.is_empty() {
+        if self.cells == 1 {
+            format!(" on {}", self.example_ends)
+        } else if seldom.is_empty() {
             format!(" on {}", fold(&often))
         } else if often.len() == 1 && most == self.cells {
             format!(" on {} with {}", fold(&often), fold(&seldom))

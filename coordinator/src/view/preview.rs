@@ -1,0 +1,102 @@
+//! What a run would do: its stages, rounds and jobs.
+
+use std::io::{self, Write};
+
+use fleetmark_proto::v1::{Layout, Spec, Stage};
+use serde::{Serialize, Serializer};
+
+use super::{
+    json::{self, Envelope},
+    specs,
+    words::{self, clean, counted},
+};
+use crate::schedule::Schedule;
+
+const SHOWN_SPECS: usize = 8;
+const SHOWN_ROUNDS: u32 = 8;
+const SHOWN_JOBS: usize = 4;
+
+pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
+    let names = layout.nodes.iter().map(|node| node.name.as_str());
+    let nodes = counted(layout.nodes.len() as u64, "node");
+    let stages = counted(layout.stages.len() as u64, "stage");
+    writeln!(
+        out,
+        "Would run {stages} on {nodes}: {}",
+        words::nodes(names)
+    )?;
+    super::summary::write_notes(out, super::Screen::PLAIN, layout)?;
+    for (index, stage) in layout.stages.iter().enumerate() {
+        let schedule = Schedule::new(layout, stage);
+        let jobs = counted(schedule.jobs(), "job");
+        let rounds = counted(schedule.rounds().into(), "round");
+        writeln!(out, "\nStage {}: {jobs} in {rounds}", index + 1)?;
+        for spec in specs_of(layout, stage).take(SHOWN_SPECS) {
+            let benchmark = specs::describe(layout, &spec.benchmark);
+            let params = specs::assignments(&benchmark, spec, &specs::names(&benchmark, &[spec]));
+            writeln!(out, "  {}", clean(&format!("{} {params}", spec.benchmark)))?;
+        }
+        write_rest(out, stage.specs.len(), SHOWN_SPECS, "more parameter set")?;
+        for round in 0..schedule.rounds().min(SHOWN_ROUNDS) {
+            let mut jobs = schedule.round(round);
+            let shown = jobs.by_ref().take(SHOWN_JOBS);
+            let shown = shown.map(|(a, b)| words::ends(&a, "<->", b.as_ref()));
+            let mut shown: Vec<_> = shown.collect();
+            match jobs.count() as u64 {
+                0 => {}
+                rest => shown.push(format!("and {}", counted(rest, "more job"))),
+            }
+            writeln!(out, "  round {}: {}", round + 1, shown.join(", "))?;
+        }
+        let rounds = schedule.rounds() as usize;
+        write_rest(out, rounds, SHOWN_ROUNDS as usize, "more round")?;
+    }
+    Ok(())
+}
+
+fn write_rest(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
+    match all.saturating_sub(shown) as u64 {
+        0 => Ok(()),
+        rest => writeln!(out, "  and {} (--format json has all)", counted(rest, noun)),
+    }
+}
+
+fn specs_of<'a>(layout: &'a Layout, stage: &'a Stage) -> impl Iterator<Item = &'a Spec> {
+    let indexes = stage.specs.iter();
+    indexes.filter_map(|&index| layout.specs.get(index as usize))
+}
+
+#[derive(Serialize)]
+struct StageJson<Rounds> {
+    specs: Vec<json::Spec>,
+    jobs: u64,
+    rounds: Rounds,
+}
+
+/// Each round is a list of jobs, and each job a list of its one or two endpoints.
+struct Rounds<'a>(&'a Layout, &'a Stage);
+
+impl Serialize for Rounds<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let schedule = Schedule::new(self.0, self.1);
+        let jobs = |round| -> Vec<Vec<json::Endpoint>> {
+            let ends = |(a, b)| [Some(a), b].into_iter().flatten().map(From::from).collect();
+            schedule.round(round).map(ends).collect()
+        };
+        serializer.collect_seq((0..schedule.rounds()).map(jobs))
+    }
+}
+
+pub fn write_json(out: &mut dyn Write, layout: &Layout) -> anyhow::Result<()> {
+    let spec = |spec: &Spec| json::Spec::new(&specs::describe(layout, &spec.benchmark), spec);
+    let stages = layout.stages.iter().map(|stage| StageJson {
+        specs: specs_of(layout, stage).map(spec).collect(),
+        jobs: Schedule::new(layout, stage).jobs(),
+        rounds: Rounds(layout, stage),
+    });
+    Envelope::open(out)?
+        .field("notes", &layout.notes)?
+        .list("nodes", layout.nodes.iter().map(json::Node::from).map(Ok))?
+        .list("stages", stages.map(Ok))?
+        .close()
+}
