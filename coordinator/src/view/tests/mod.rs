@@ -3,7 +3,7 @@
 mod heatmaps;
 mod json;
 mod listings;
-mod look;
+mod summaries;
 
 use std::io::Write;
 
