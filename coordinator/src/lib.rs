@@ -1,5 +1,6 @@
 //! Benchmarks a fleet.
 
+mod cli;
 mod engine;
 pub mod hostlist;
 mod layout;
@@ -10,3 +11,5 @@ pub mod store;
 #[cfg(test)]
 mod testing;
 pub mod view;
+
+pub use cli::main;

@@ -11,7 +11,7 @@ use std::collections::HashSet;
 
 use fleetmark_proto::v1::{Benchmark, Plan, Selection, Spec};
 
-pub(crate) use self::checks::check_pair;
+pub(crate) use self::checks::{check, check_pair};
 use self::{spelling::quoted, sweeps::Grid};
 
 /// The most combinations of a benchmark and its parameters in one plan.
@@ -57,7 +57,7 @@ pub enum PlanError {
 
 /// The specs that `plan` asks for, each once, in the catalogue's order.
 pub fn expand(plan: &Plan, catalogue: &[Benchmark]) -> Result<Vec<Spec>, PlanError> {
-    checks::check(plan)?;
+    check(plan)?;
     let picks = pick(plan, catalogue)?;
     let benchmarks: Vec<&Benchmark> = picks.iter().map(|(benchmark, _)| *benchmark).collect();
     sweeps::check_keys(&plan.params, &benchmarks)?;

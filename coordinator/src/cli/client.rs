@@ -1,0 +1,226 @@
+//! Calls to a coordinator, each with a time limit.
+
+use std::{error::Error, path::PathBuf, time::Duration};
+
+use clap::Args;
+use fleetmark_proto::{
+    Access, Connection, Role,
+    v1::{
+        Agent, Benchmark, Layout, ListRequest, Plan, ResultPage, ResultsRequest, Run, RunRequest,
+        SubmitRequest, runs_client::RunsClient,
+    },
+};
+use tokio::time::{Instant, sleep, timeout};
+use tonic::{Code, Response, Status, Streaming};
+
+use super::exit::Exit;
+
+/// How long a run's follower waits for its coordinator to come back.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(500);
+const CALL_LIMIT: Duration = Duration::from_secs(60);
+/// A layout holds every node's inventory.
+const MAX_REPLY_BYTES: usize = 1 << 30;
+
+/// Where a coordinator is.
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Coordinator")]
+pub struct Remote {
+    /// The user.access file that `serve` wrote [default: the one in the default state folder]
+    #[arg(long, value_name = "FILE", env = "FLEETMARK_ACCESS")]
+    pub access: Option<PathBuf>,
+    /// Connect here and not where the access file says, as for an SSH tunnel
+    #[arg(long, value_name = "HOST:PORT")]
+    pub address: Option<String>,
+}
+
+impl Remote {
+    /// The flags that lead another command to the same coordinator, each after a space.
+    pub fn flags(&self) -> String {
+        let access = self.access.as_ref().map(|file| file.to_string_lossy());
+        let flags = [
+            ("access", access.as_deref()),
+            ("address", self.address.as_deref()),
+        ];
+        let written = flags.into_iter().filter_map(|(flag, value)| {
+            Some(format!(" --{flag} {}", shlex::try_quote(value?).ok()?))
+        });
+        written.collect()
+    }
+}
+
+type Rpc = RunsClient<Connection>;
+
+pub struct Client {
+    remote: Remote,
+    address: String,
+    rpc: Rpc,
+    patience: Duration,
+}
+
+impl Client {
+    pub async fn connect(remote: Remote) -> anyhow::Result<Self> {
+        let mut access = Access::find(Role::User, remote.access.as_deref())?;
+        if let Some(address) = &remote.address {
+            access.address.clone_from(address);
+        }
+        let connection = timeout(CALL_LIMIT, access.connect()).await;
+        let connection = connection.map_err(|_| explain(&silence(), &access.address))??;
+        Ok(Self {
+            remote,
+            address: access.address,
+            rpc: RunsClient::new(connection).max_decoding_message_size(MAX_REPLY_BYTES),
+            patience: Duration::ZERO,
+        })
+    }
+
+    pub fn remote(&self) -> &Remote {
+        &self.remote
+    }
+
+    /// From now on calls are tried again while the coordinator is away, so none may submit.
+    pub fn be_patient(&mut self) {
+        self.patience = PATIENCE;
+    }
+
+    async fn call<T>(
+        &mut self,
+        call: impl AsyncFn(&mut Rpc) -> tonic::Result<Response<T>>,
+    ) -> anyhow::Result<T> {
+        let give_up = Instant::now() + self.patience;
+        loop {
+            let status = match timeout(CALL_LIMIT, call(&mut self.rpc)).await {
+                Ok(Ok(response)) => return Ok(response.into_inner()),
+                Ok(Err(status)) => status,
+                Err(_) => silence(),
+            };
+            if !is_outage(&status) || Instant::now() >= give_up {
+                return Err(explain(&status, &self.address));
+            }
+            sleep(RETRY_PAUSE).await;
+            // A coordinator that starts again may write another port into the access file.
+            if let Ok(fresh) = Self::connect(self.remote.clone()).await {
+                (self.rpc, self.address) = (fresh.rpc, fresh.address);
+            }
+        }
+    }
+
+    pub async fn submit(&mut self, plan: &Plan) -> anyhow::Result<Run> {
+        self.call(async |rpc| rpc.submit(request(plan)).await).await
+    }
+
+    pub async fn preview(&mut self, plan: &Plan) -> anyhow::Result<Layout> {
+        self.call(async |rpc| rpc.preview(request(plan)).await)
+            .await
+    }
+
+    /// The run as it is now, and its changes.
+    pub async fn watch(&mut self, id: u32) -> anyhow::Result<(Run, Streaming<Run>)> {
+        self.call(async |rpc| {
+            let mut changes = rpc.watch(RunRequest { id }).await?.into_inner();
+            let run = changes.message().await?.ok_or_else(silence)?;
+            Ok(Response::new((run, changes)))
+        })
+        .await
+    }
+
+    pub async fn cancel(&mut self, id: u32) -> anyhow::Result<Run> {
+        self.call(async |rpc| rpc.cancel(RunRequest { id }).await)
+            .await
+    }
+
+    pub async fn run(&mut self, id: u32) -> anyhow::Result<Run> {
+        self.call(async |rpc| rpc.get_run(RunRequest { id }).await)
+            .await
+    }
+
+    pub async fn layout(&mut self, id: u32) -> anyhow::Result<Layout> {
+        self.call(async |rpc| rpc.get_layout(RunRequest { id }).await)
+            .await
+    }
+
+    pub async fn results(&mut self, run: u32, after: u64) -> anyhow::Result<ResultPage> {
+        let request = ResultsRequest { run, after };
+        self.call(async |rpc| rpc.list_results(request).await).await
+    }
+
+    pub async fn runs(&mut self) -> anyhow::Result<Vec<Run>> {
+        let list = self.call(async |rpc| rpc.list_runs(ListRequest {}).await);
+        Ok(list.await?.runs)
+    }
+
+    pub async fn agents(&mut self) -> anyhow::Result<Vec<Agent>> {
+        let list = self.call(async |rpc| rpc.list_agents(ListRequest {}).await);
+        Ok(list.await?.agents)
+    }
+
+    pub async fn benchmarks(&mut self) -> anyhow::Result<Vec<Benchmark>> {
+        let list = self.call(async |rpc| rpc.list_benchmarks(ListRequest {}).await);
+        Ok(list.await?.benchmarks)
+    }
+}
+
+fn request(plan: &Plan) -> SubmitRequest {
+    SubmitRequest {
+        plan: Some(plan.clone()),
+    }
+}
+
+fn silence() -> Status {
+    Status::deadline_exceeded("it did not answer")
+}
+
+/// Whether the call went unanswered. tonic gives a source only to a status of its own making.
+fn is_outage(status: &Status) -> bool {
+    let code = status.code();
+    status.source().is_some() || matches!(code, Code::Unavailable | Code::DeadlineExceeded)
+}
+
+fn explain(status: &Status, address: &str) -> anyhow::Error {
+    let message = status.message();
+    match status.code() {
+        _ if is_outage(status) => {
+            Exit::Unreachable.because(format!("lost the coordinator at {address}: {message}"))
+        }
+        Code::InvalidArgument | Code::ResourceExhausted | Code::NotFound | Code::OutOfRange => {
+            Exit::BadInput.because(message)
+        }
+        Code::FailedPrecondition => Exit::Incomplete.because(message),
+        Code::Unauthenticated | Code::PermissionDenied => Exit::Unreachable.because(format!(
+            "the coordinator at {address} refused access: {message}"
+        )),
+        code => Exit::Unreachable.because(format!(
+            "the coordinator at {address} failed ({code:?}): {message}"
+        )),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_refusal_has_its_exit_status() {
+        for (code, exit) in [
+            (Code::InvalidArgument, Exit::BadInput),
+            (Code::ResourceExhausted, Exit::BadInput),
+            (Code::NotFound, Exit::BadInput),
+            (Code::FailedPrecondition, Exit::Incomplete),
+            (Code::Unauthenticated, Exit::Unreachable),
+            (Code::Unavailable, Exit::Unreachable),
+        ] {
+            let error = explain(&Status::new(code, "the cause"), "head:7470");
+            assert_eq!(Exit::of_error(&error), exit);
+            assert!(error.to_string().ends_with("the cause"));
+        }
+    }
+
+    #[test]
+    fn flags_can_be_pasted_into_a_shell() {
+        let remote = Remote {
+            access: Some("my state/user.access".into()),
+            address: None,
+        };
+        assert_eq!(remote.flags(), " --access 'my state/user.access'");
+    }
+}

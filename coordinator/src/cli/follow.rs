@@ -1,0 +1,67 @@
+//! Follows a run to its end, through any restarts of its coordinator.
+
+use tokio::time::sleep;
+
+use super::{
+    client::{Client, PATIENCE, RETRY_PAUSE},
+    exit::Exit,
+    interrupt::Interrupt,
+    output::{Output, say},
+    source::Source,
+};
+use crate::view::Progress;
+
+/// Shows a run's progress until it has ended.
+pub async fn to_end(client: &mut Client, id: u32, progress: &mut Progress) -> anyhow::Result<()> {
+    client.be_patient();
+    let (mut run, mut changes) = client.watch(id).await?;
+    while !run.state().has_ended() {
+        progress.update(&run);
+        if let Ok(Some(changed)) = changes.message().await {
+            run = changed;
+            continue;
+        }
+        let patience = humantime::format_duration(PATIENCE);
+        progress.note(&format!(
+            "Lost the coordinator; trying again for up to {patience}."
+        ));
+        sleep(RETRY_PAUSE).await;
+        (run, changes) = client.watch(id).await?;
+        progress.note("The coordinator is back.");
+    }
+    Ok(())
+}
+
+/// Follows a run and prints it. An interrupt leaves the run going.
+pub async fn and_print(
+    mut client: Client,
+    id: u32,
+    mut interrupt: Interrupt,
+    output: Output,
+) -> anyhow::Result<Exit> {
+    let target = format!("{id}{}", client.remote().flags());
+    let mut progress = Progress::new();
+    let followed = tokio::select! {
+        followed = to_end(&mut client, id, &mut progress) => Some(followed),
+        () = interrupt.requested() => None,
+    };
+    progress.finish();
+    drop(interrupt);
+    match followed {
+        Some(Ok(())) => {
+            output
+                .print_run(&mut Source::Served(Box::new(client)), id)
+                .await
+        }
+        Some(Err(error)) => Err(Exit::of_error(&error).because(format!(
+            "{error:#}\nTo pick run {id} up again: coordinator watch {target}"
+        ))),
+        None => {
+            say(&format!(
+                "Run {id} goes on.\n  To follow it: coordinator watch {target}\n  \
+                 To stop it:   coordinator cancel {target}"
+            ));
+            Ok(Exit::Incomplete)
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! The agents of `coordinator run`: this program, started again.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use anyhow::Context;
+use clap::Args;
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, ChildStderr, Command},
+    sync::watch,
+    task::JoinSet,
+    time::timeout,
+};
+
+use super::output::say;
+
+const MAX_AGENTS: i64 = 256;
+/// An agent that has not left by then is killed, and its workers die with it.
+const LEAVE_LIMIT: Duration = Duration::from_secs(4);
+/// How long to wait for the last words of an agent that has exited.
+const LAST_WORDS_LIMIT: Duration = Duration::from_millis(200);
+const LOG_TAIL_BYTES: usize = 2048;
+
+#[derive(Args)]
+#[command(next_help_heading = "Agents")]
+pub struct AgentArgs {
+    /// Start N agents, local0 and up, that take one GPU each [default: one with every GPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_AGENTS))]
+    agents: Option<u32>,
+    /// Where NVSHMEM is installed, if it is not found
+    #[arg(long, value_name = "DIR")]
+    nvshmem_home: Option<PathBuf>,
+    /// Where the CUDA toolkit is installed, if it is not found
+    #[arg(long, value_name = "DIR")]
+    cuda_home: Option<PathBuf>,
+    /// Where to keep compiled kernels
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+}
+
+impl AgentArgs {
+    pub fn names(&self) -> Vec<String> {
+        let ranks = 0..self.agents.unwrap_or(1);
+        ranks.map(|rank| format!("local{rank}")).collect()
+    }
+
+    fn spawn(&self, name: &str, rank: usize, access: &Path) -> std::io::Result<Child> {
+        let mut command = Command::new(env::current_exe()?);
+        command.args(["internal-agent", "--name", name, "--interface", "lo"]);
+        command
+            .arg("--until-stdin-closes")
+            .arg("--access")
+            .arg(access);
+        if self.agents.is_some() {
+            command.args(["--local-rank", &rank.to_string()]);
+        }
+        for (flag, folder) in [
+            ("--nvshmem-home", &self.nvshmem_home),
+            ("--cuda-home", &self.cuda_home),
+            ("--cache-dir", &self.cache_dir),
+        ] {
+            if let Some(folder) = folder {
+                command.arg(flag).arg(folder);
+            }
+        }
+        let log = match env::var_os("RUST_LOG") {
+            Some(_) => Stdio::inherit(),
+            None => Stdio::piped(),
+        };
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(log);
+        // In a group of its own, Ctrl-C does not reach it before the run is cancelled.
+        command.process_group(0).kill_on_drop(true).spawn()
+    }
+}
+
+/// Each agent leaves when its stdin closes, so none outlives this program however that ends.
+pub struct LocalAgents {
+    count: usize,
+    keepers: JoinSet<()>,
+    stopping: watch::Sender<()>,
+    exits: watch::Receiver<Vec<String>>,
+}
+
+impl LocalAgents {
+    pub fn start(args: &AgentArgs, access: &Path) -> anyhow::Result<Self> {
+        let (exited, exits) = watch::channel(Vec::new());
+        let stopping = watch::Sender::new(());
+        let mut keepers = JoinSet::new();
+        for (rank, name) in args.names().into_iter().enumerate() {
+            let child = args.spawn(&name, rank, access);
+            let child = child.with_context(|| format!("cannot start the agent {name}"))?;
+            keepers.spawn(keep(name, child, stopping.subscribe(), exited.clone()));
+        }
+        Ok(Self {
+            count: keepers.len(),
+            keepers,
+            stopping,
+            exits,
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The names of those that have exited unasked, in that order.
+    pub fn exits(&self) -> watch::Receiver<Vec<String>> {
+        self.exits.clone()
+    }
+
+    pub async fn stop(mut self) {
+        drop(self.stopping);
+        while self.keepers.join_next().await.is_some() {}
+    }
+}
+
+/// Looks after one agent until it has gone.
+async fn keep(
+    name: String,
+    mut child: Child,
+    mut stopping: watch::Receiver<()>,
+    exited: watch::Sender<Vec<String>>,
+) {
+    // Taken, since waiting for a child would close it.
+    let stdin = child.stdin.take();
+    let log = tokio::spawn(tail(child.stderr.take()));
+    tokio::select! {
+        status = child.wait() => {
+            let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
+            let log = timeout(LAST_WORDS_LIMIT, log).await.ok().and_then(Result::ok);
+            say(&format!("The agent {name} has exited ({status}).\n{}", log.unwrap_or_default()));
+            exited.send_modify(|names| names.push(name));
+        }
+        _ = stopping.changed() => {
+            drop(stdin);
+            if timeout(LEAVE_LIMIT, child.wait()).await.is_err() {
+                say(&format!("The agent {name} did not leave when asked, and is killed."));
+            }
+        }
+    }
+}
+
+/// The end of an agent's log, indented.
+async fn tail(stderr: Option<ChildStderr>) -> String {
+    let Some(mut stderr) = stderr else {
+        return String::new();
+    };
+    let mut kept = Vec::with_capacity(2 * LOG_TAIL_BYTES);
+    while matches!(stderr.read_buf(&mut kept).await, Ok(1..)) {
+        kept.drain(..kept.len().saturating_sub(LOG_TAIL_BYTES));
+    }
+    let text = String::from_utf8_lossy(&kept);
+    text.lines().map(|line| format!("  {line}\n")).collect()
+}

@@ -1,0 +1,192 @@
+//! The `coordinator` program's command line.
+
+mod client;
+mod exit;
+mod follow;
+mod interrupt;
+#[cfg(target_os = "linux")]
+mod local_agents;
+mod output;
+mod request;
+#[cfg(target_os = "linux")]
+mod run;
+mod serve;
+mod source;
+mod submit;
+
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use self::{
+    client::{Client, Remote},
+    exit::Exit,
+    output::Output,
+    source::{Place, Source},
+};
+use crate::view;
+
+const EXIT_STATUS: &str = "\
+Exit status:
+  0  complete and healthy
+  2  bad usage or input
+  3  something that was asked for could not be measured
+  4  coordinator unreachable, or access refused";
+
+/// Measures every node, GPU and link of a cluster.
+///
+/// To try it on this machine: coordinator run --agents 4
+#[derive(Parser)]
+#[command(name = "coordinator", version, after_help = EXIT_STATUS, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    program: Program,
+}
+
+#[derive(Subcommand)]
+enum Program {
+    #[command(flatten)]
+    Coordinator(Box<Command>),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Agent(fleetmark_agent::Internal),
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measure this machine: start a coordinator and agents, run a plan and print it
+    #[cfg(target_os = "linux")]
+    Run(run::Run),
+    /// Start a coordinator that agents join and clients submit to
+    Serve(serve::Serve),
+    /// Run a plan on a coordinator's agents, follow it and print it
+    Submit(submit::Submit),
+    /// List a coordinator's agents
+    Agents(Query<Remote>),
+    /// List the benchmarks that the agents offer, with their parameters
+    Benchmarks(Query<Remote>),
+    /// List the runs
+    Runs(Query<Place>),
+    /// Follow a run to its end, and print it
+    Watch(RunQuery<Remote>),
+    /// Stop a run, keeping what it has measured
+    Cancel(RunQuery<Remote>),
+    /// Print what a run has measured so far
+    Show(RunQuery<Place>),
+}
+
+#[derive(Args)]
+struct Query<At: Args> {
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    at: At,
+}
+
+#[derive(Args)]
+struct RunQuery<At: Args> {
+    /// The run's number [default: the latest]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    run: Option<u32>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    at: At,
+}
+
+/// The run id that stands for the latest.
+const LATEST: u32 = 0;
+
+/// Runs the `coordinator` program.
+pub fn main() -> ExitCode {
+    let command = match Cli::parse().program {
+        Program::Coordinator(command) => *command,
+        #[cfg(target_os = "linux")]
+        Program::Agent(internal) => return internal.run(),
+    };
+    output::start_logging(match command {
+        Command::Serve(_) => LevelFilter::INFO,
+        _ => LevelFilter::ERROR,
+    });
+    let exit = in_runtime(command).unwrap_or_else(|error| {
+        output::say_error(&error);
+        Exit::of_error(&error)
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn in_runtime(command: Command) -> anyhow::Result<Exit> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let exit = runtime.block_on(execute(command));
+    // A name look-up that is stuck in a blocking thread must not keep the program alive.
+    runtime.shutdown_background();
+    exit
+}
+
+async fn execute(command: Command) -> anyhow::Result<Exit> {
+    match command {
+        #[cfg(target_os = "linux")]
+        Command::Run(run) => return run.execute().await,
+        Command::Submit(submit) => return submit.execute().await,
+        Command::Watch(RunQuery { run, output, at }) => {
+            let mut client = Client::connect(at).await?;
+            let run = client.run(run.unwrap_or(LATEST)).await?;
+            return follow::and_print(client, run.id, interrupt::Interrupt::catch()?, output).await;
+        }
+        Command::Show(RunQuery { run, output, at }) => {
+            let mut source = Source::open(at).await?;
+            return output.print_run(&mut source, run.unwrap_or(LATEST)).await;
+        }
+        Command::Serve(serve) => serve.execute().await?,
+        Command::Agents(Query { output, at }) => {
+            let agents = Client::connect(at).await?.agents().await?;
+            output.print(|out, format| view::agents(out, format, &agents))?;
+        }
+        Command::Benchmarks(Query { output, at }) => {
+            let benchmarks = Client::connect(at).await?.benchmarks().await?;
+            output.print(|out, format| view::benchmarks(out, format, &benchmarks))?;
+        }
+        Command::Runs(Query { output, at }) => {
+            let runs = Source::open(at).await?.runs().await?;
+            output.print(|out, format| view::runs(out, format, &runs))?;
+        }
+        Command::Cancel(RunQuery { run, output, at }) => {
+            let mut client = Client::connect(at).await?;
+            let run = client.cancel(run.unwrap_or(LATEST)).await?;
+            output.print(|out, format| view::run_status(out, format, &run))?;
+        }
+    }
+    Ok(Exit::Complete)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+
+    #[test]
+    fn the_flags_do_not_clash() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn bad_usage_is_status_two() {
+        for line in [
+            "submit --serial --lockstep",
+            "submit --timeout 0s",
+            "submit --deadline 30",
+            "submit --param op",
+            "submit --nodes n[5-2]",
+            "submit --dry-run --detach",
+            "serve --lost-after never",
+            "show 0",
+            "runs --format xml",
+        ] {
+            let words = std::iter::once("coordinator").chain(line.split(' '));
+            let refused = Cli::try_parse_from(words).err();
+            assert_eq!(refused.map(|error| error.exit_code()), Some(2), "{line}");
+        }
+    }
+}

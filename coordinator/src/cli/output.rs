@@ -1,0 +1,90 @@
+//! Data on stdout, and everything else on stderr. Either may be a pipe that has closed.
+
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+
+use clap::Args;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::EnvFilter;
+
+use super::{exit::Exit, source::Source};
+use crate::view::{self, Format, Screen};
+
+#[derive(Args, Clone, Copy)]
+pub struct Output {
+    /// How to print
+    #[arg(long, value_name = "text|json", default_value = "text")]
+    #[arg(ignore_case = true, hide_possible_values = true)]
+    format: Format,
+}
+
+impl Output {
+    /// A reader that has had enough, as `head` does, is no error.
+    pub fn print(
+        self,
+        write: impl FnOnce(&mut dyn Write, Format) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut out = BufWriter::new(Stdout {
+            lock: io::stdout().lock(),
+            fault: None,
+        });
+        let written = write(&mut out, self.format).and_then(|()| Ok(out.flush()?));
+        match out.get_ref().fault {
+            Some(io::ErrorKind::BrokenPipe) => Ok(()),
+            Some(_) => written.map_err(|error| error.context("cannot write to stdout")),
+            None => written,
+        }
+    }
+
+    /// Prints a run with its results, and gives the status that it earns.
+    pub async fn print_run(self, source: &mut Source, id: u32) -> anyhow::Result<Exit> {
+        let run = source.run(id).await?;
+        let layout = source.layout(run.id).await?;
+        let mut results = source.results(run.id);
+        let screen = Screen::of_stdout();
+        self.print(|out, format| view::run(out, format, screen, &run, &layout, &mut results))?;
+        Ok(Exit::of_run(&run))
+    }
+}
+
+/// Remembers why a write failed, which the encoders above it would hide.
+struct Stdout {
+    lock: StdoutLock<'static>,
+    fault: Option<io::ErrorKind>,
+}
+
+impl Write for Stdout {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.lock.write(bytes);
+        written.inspect_err(|error| self.fault = Some(error.kind()))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        let flushed = self.lock.flush();
+        flushed.inspect_err(|error| self.fault = Some(error.kind()))
+    }
+}
+
+/// Tells the user something, without the control characters that a file or a peer put in it.
+pub fn say(message: &str) {
+    let plain = message.replace(|c: char| c.is_control() && c != '\n', " ");
+    let _ = writeln!(io::stderr(), "{}", plain.trim_end());
+}
+
+pub fn say_error(error: &anyhow::Error) {
+    let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
+    // Network errors wrap one another, and repeat one another's words.
+    causes.retain(|cause| cause != "transport error");
+    causes.dedup_by(|inner, outer| outer.contains(inner.as_str()));
+    say(&format!("error: {}", causes.join(": ")));
+}
+
+pub fn start_logging(level: LevelFilter) {
+    let filter = EnvFilter::builder().with_default_directive(level.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.from_env_lossy())
+        .with_writer(io::stderr)
+        .with_ansi(io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+}

@@ -1,0 +1,231 @@
+//! What the user asks to have measured, from flags and a plan file.
+
+mod pairs_file;
+mod plan_file;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+    str::FromStr,
+    time::Duration,
+};
+
+use anyhow::{Context, bail, ensure};
+use clap::Args;
+use fleetmark_proto::v1::{Pace, Pair, Pattern, Plan, Selection, Sweep};
+
+use crate::{
+    hostlist::{self, HostlistError},
+    plan::{self, covers, spelling, split_key},
+};
+
+const DEFAULT_WAIT: Duration = Duration::from_secs(60);
+/// A job's timeout travels as 32 bits of milliseconds.
+const MAX_DAYS: u64 = 49;
+const MAX_FILE_MIB: u64 = 16;
+const PATTERNS: [(&str, Pattern); 3] = [
+    ("all", Pattern::All),
+    ("full", Pattern::Full),
+    ("quick", Pattern::Quick),
+];
+
+/// A plan, and how long to wait for agents before submitting it.
+#[derive(Debug, PartialEq)]
+pub struct Request {
+    pub plan: Plan,
+    pub wait: Duration,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Plan")]
+pub struct PlanArgs {
+    /// A TOML file with these flags as keys; flags win over it
+    #[arg(value_name = "PLAN", help_heading = None)]
+    file: Option<PathBuf>,
+    /// A benchmark, or a family such as tcp; repeatable [default: a short plan]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    bench: Vec<String>,
+    /// Values for a parameter, or for BENCHMARK.KEY alone; repeatable
+    #[arg(long = "param", value_name = "KEY=V[,V...]", value_parser = sweep)]
+    params: Vec<Sweep>,
+    /// The nodes to measure, such as 'n[01-16]' [default: all]
+    #[arg(long, value_name = "HOSTLIST")]
+    nodes: Option<Nodes>,
+    /// Which pairs to measure [default: all]
+    #[arg(long, value_name = "all|full|quick|FILE")]
+    pairs: Option<PathBuf>,
+    /// Start the timed sections of each round together
+    #[arg(long, conflicts_with = "serial")]
+    lockstep: bool,
+    /// Run one job at a time
+    #[arg(long)]
+    serial: bool,
+    /// The time limit for one job, such as 90s
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    timeout: Option<Duration>,
+    /// The time limit for the run, such as 10m
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    deadline: Option<Duration>,
+    /// A note to keep with the run
+    #[arg(long, value_name = "TEXT")]
+    label: Option<String>,
+    /// Wait for N agents first; with fewer, the run is incomplete
+    #[arg(long, value_name = "N")]
+    wait_for: Option<u32>,
+    /// How long to wait for agents [default: 60s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    wait_timeout: Option<Duration>,
+}
+
+impl PlanArgs {
+    /// Reads the files that are named, and checks all that needs no coordinator.
+    pub fn resolve(self) -> anyhow::Result<Request> {
+        let (pairs_base, args) = match self.file.clone() {
+            Some(path) => {
+                let file = plan_file::read(&path)?;
+                let base = path.parent().filter(|_| self.pairs.is_none());
+                (base.map(Path::to_owned), self.over(file))
+            }
+            None => (None, self),
+        };
+        let (pattern, pairs) = match &args.pairs {
+            Some(choice) => pairs(choice, &pairs_base.unwrap_or_default())?,
+            None => (Pattern::All, Vec::new()),
+        };
+        let pace = match (args.lockstep, args.serial) {
+            (false, false) => Pace::Eager,
+            (true, false) => Pace::Lockstep,
+            (false, true) => Pace::Serial,
+            (true, true) => bail!("a plan cannot be both lockstep and serial"),
+        };
+        let selection = |name| Selection {
+            name,
+            params: Vec::new(),
+        };
+        let plan = Plan {
+            benchmarks: args.bench.into_iter().map(selection).collect(),
+            params: args.params,
+            nodes: args.nodes.unwrap_or_default().0,
+            pattern: pattern.into(),
+            pairs,
+            pace: pace.into(),
+            timeout_ms: args.timeout.unwrap_or_default().as_millis().try_into()?,
+            deadline_ms: args.deadline.unwrap_or_default().as_millis().try_into()?,
+            label: args.label.unwrap_or_default(),
+            wanted_agents: args.wait_for.unwrap_or(0),
+        };
+        plan::check(&plan)?;
+        let wait = args.wait_timeout.unwrap_or(DEFAULT_WAIT);
+        Ok(Request { plan, wait })
+    }
+
+    /// These flags, with the file's settings wherever they are silent.
+    fn over(mut self, mut file: Self) -> Self {
+        file.params.retain(|sweep| !self.sets_aside(&sweep.name));
+        self.params.append(&mut file.params);
+        if self.bench.is_empty() {
+            self.bench = file.bench;
+        }
+        if !self.lockstep && !self.serial {
+            (self.lockstep, self.serial) = (file.lockstep, file.serial);
+        }
+        Self {
+            nodes: self.nodes.or(file.nodes),
+            pairs: self.pairs.or(file.pairs),
+            timeout: self.timeout.or(file.timeout),
+            deadline: self.deadline.or(file.deadline),
+            label: self.label.or(file.label),
+            wait_for: self.wait_for.or(file.wait_for),
+            wait_timeout: self.wait_timeout.or(file.wait_timeout),
+            ..self
+        }
+    }
+
+    /// Whether `--param` replaces a file's parameter, or `--bench` leaves its benchmark out.
+    fn sets_aside(&self, key: &str) -> bool {
+        let (scope, name) = split_key(key);
+        let replaces = |flag: &Sweep| {
+            let (wider, flag_name) = split_key(&flag.name);
+            let within = |wider| scope.is_some_and(|scope| covers(wider, scope));
+            spelling::same(flag_name, name) && wider.is_none_or(within)
+        };
+        let left_out = |scope| {
+            let related = |bench: &String| covers(bench, scope) || covers(scope, bench);
+            !self.bench.is_empty() && !self.bench.iter().any(related)
+        };
+        self.params.iter().any(replaces) || scope.is_some_and(left_out)
+    }
+}
+
+/// A pattern's name, or else a file of pairs that is looked for in `base`.
+fn pairs(choice: &Path, base: &Path) -> anyhow::Result<(Pattern, Vec<Pair>)> {
+    let word = choice.to_string_lossy();
+    if let Some((_, pattern)) = PATTERNS
+        .iter()
+        .find(|(name, _)| spelling::same(name, &word))
+    {
+        return Ok((*pattern, Vec::new()));
+    }
+    let path = base.join(choice);
+    ensure!(
+        path.try_exists().unwrap_or(true),
+        "there is no file of pairs {}, and no such pattern; {}",
+        path.display(),
+        spelling::hint(&word, PATTERNS.map(|(name, _)| name))
+    );
+    let listed = read_text(&path).and_then(|text| pairs_file::parse(&text));
+    Ok((
+        Pattern::Listed,
+        listed.with_context(|| path.display().to_string())?,
+    ))
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let limit = MAX_FILE_MIB << 20;
+    let mut bytes = Vec::new();
+    let read = File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    ensure!(read as u64 <= limit, "it is larger than {MAX_FILE_MIB} MiB");
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
+}
+
+/// The names that a hostlist stands for.
+#[derive(Clone, Default)]
+pub struct Nodes(pub Vec<String>);
+
+impl FromStr for Nodes {
+    type Err = HostlistError;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        hostlist::expand(text).map(Self)
+    }
+}
+
+pub fn duration(text: &str) -> anyhow::Result<Duration> {
+    let Ok(duration) = humantime::parse_duration(text) else {
+        bail!("write a number and a unit, such as 90s, 10m or 2h");
+    };
+    let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * MAX_DAYS);
+    ensure!(
+        allowed.contains(&duration),
+        "it must be from 1ms to {MAX_DAYS} days"
+    );
+    Ok(duration)
+}
+
+fn sweep(text: &str) -> anyhow::Result<Sweep> {
+    let (name, values) = text
+        .split_once('=')
+        .context("write KEY=VALUE, such as size=4KiB")?;
+    Ok(Sweep {
+        name: name.trim().to_owned(),
+        values: list(values).collect(),
+    })
+}
+
+fn list(text: &str) -> impl Iterator<Item = String> {
+    let items = text.split(',').map(str::trim);
+    items.filter(|item| !item.is_empty()).map(str::to_owned)
+}

@@ -1,0 +1,118 @@
+//! A plan in TOML, whose keys are the flags' names.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use fleetmark_proto::v1::Sweep;
+use toml::{Table, Value};
+
+use super::{PlanArgs, duration, list, read_text};
+use crate::plan::spelling;
+
+const KEYS: [&str; 11] = [
+    "bench",
+    "params",
+    "nodes",
+    "pairs",
+    "lockstep",
+    "serial",
+    "timeout",
+    "deadline",
+    "label",
+    "wait-for",
+    "wait-timeout",
+];
+
+pub fn read(path: &Path) -> anyhow::Result<PlanArgs> {
+    let plan = read_text(path).and_then(|text| parse(&text));
+    plan.with_context(|| format!("the plan {}", path.display()))
+}
+
+fn parse(text: &str) -> anyhow::Result<PlanArgs> {
+    let mut plan = PlanArgs::default();
+    let mut seen = Vec::new();
+    for (written, value) in text.parse::<Table>()? {
+        let key = KEYS.into_iter().find(|key| spelling::same(key, &written));
+        let key = key.with_context(|| {
+            let hint = spelling::hint(&written, KEYS);
+            format!("there is no key {}; {hint}", spelling::quoted(&written))
+        })?;
+        ensure!(!seen.contains(&key), "`{key}` is set twice");
+        seen.push(key);
+        set(&mut plan, key, &value).with_context(|| format!("`{key}`"))?;
+    }
+    Ok(plan)
+}
+
+fn set(plan: &mut PlanArgs, key: &str, value: &Value) -> anyhow::Result<()> {
+    let switch = || value.as_bool().context("write true or false");
+    match key {
+        "bench" => {
+            plan.bench = words(value)?;
+            ensure!(
+                !plan.bench.is_empty(),
+                "name a benchmark, or leave the key out"
+            );
+        }
+        "params" => {
+            let table = value.as_table().context("write it as a table, [params]")?;
+            add_sweeps(&mut plan.params, "", table)?;
+        }
+        "nodes" => plan.nodes = Some(texts(value)?.join(",").parse()?),
+        "pairs" => plan.pairs = Some(text(value)?.into()),
+        "lockstep" => plan.lockstep = switch()?,
+        "serial" => plan.serial = switch()?,
+        "timeout" => plan.timeout = Some(duration(&text(value)?)?),
+        "deadline" => plan.deadline = Some(duration(&text(value)?)?),
+        "label" => plan.label = Some(text(value)?),
+        "wait-for" => plan.wait_for = Some(text(value)?.parse().context("write a count")?),
+        "wait-timeout" => plan.wait_timeout = Some(duration(&text(value)?)?),
+        _ => unreachable!("{key} is among the keys, and is not read"),
+    }
+    Ok(())
+}
+
+/// A table inside `[params]` is a benchmark's or a family's, and narrows its keys.
+fn add_sweeps(sweeps: &mut Vec<Sweep>, prefix: &str, table: &Table) -> anyhow::Result<()> {
+    for (key, value) in table {
+        let name = format!("{prefix}{key}");
+        ensure!(
+            !KEYS.iter().any(|setting| spelling::same(setting, key)),
+            "`{key}` is not a parameter: move it above the first [table]"
+        );
+        match value {
+            Value::Table(inner) => add_sweeps(sweeps, &format!("{name}."), inner)?,
+            _ => sweeps.push(Sweep {
+                values: words(value).with_context(|| spelling::quoted(&name))?,
+                name,
+            }),
+        }
+    }
+    Ok(())
+}
+
+fn text(value: &Value) -> anyhow::Result<String> {
+    match value {
+        Value::String(text) => Ok(text.clone()),
+        Value::Integer(number) => Ok(number.to_string()),
+        Value::Float(number) => Ok(number.to_string()),
+        Value::Boolean(switch) => Ok(switch.to_string()),
+        _ => bail!(
+            "write text in quotes or a number, not this {}",
+            value.type_str()
+        ),
+    }
+}
+
+/// One value, or an array of them.
+fn texts(value: &Value) -> anyhow::Result<Vec<String>> {
+    let values = value
+        .as_array()
+        .map_or(std::slice::from_ref(value), Vec::as_slice);
+    values.iter().map(text).collect()
+}
+
+/// As `texts`, and split at commas as a flag's values are.
+fn words(value: &Value) -> anyhow::Result<Vec<String>> {
+    Ok(texts(value)?.iter().flat_map(|text| list(text)).collect())
+}

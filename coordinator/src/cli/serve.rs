@@ -1,0 +1,79 @@
+//! `coordinator serve`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::Args;
+use fleetmark_proto::{Role, default_state_dir};
+use tracing::info;
+
+use super::{
+    client::Remote,
+    exit::Exit,
+    interrupt::Interrupt,
+    request::{Nodes, duration},
+};
+use crate::server::{Options, Server};
+
+pub const LOST_AFTER: &str = "40s";
+
+#[derive(Args)]
+pub struct Serve {
+    /// Where to keep results and access files [default: ~/.local/state/fleetmark]
+    #[arg(long, value_name = "DIR")]
+    state: Option<PathBuf>,
+    /// Where to listen; 0.0.0.0:7470 lets other machines in
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7470")]
+    listen: String,
+    /// The address to write into the access files, if others know this machine by another
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// The nodes that should join, such as 'n[01-64]'; a run reports those that are absent
+    #[arg(long, value_name = "HOSTLIST")]
+    expect: Option<Nodes>,
+    /// How long an agent may be out of touch before its cells count as lost
+    #[arg(long, value_name = "DURATION", default_value = LOST_AFTER, value_parser = duration)]
+    lost_after: Duration,
+}
+
+impl Serve {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let mut interrupt = Interrupt::catch()?;
+        let state = self.state.map_or_else(default_state_dir, Ok)?;
+        let mut server = Server::start(Options {
+            state: state.clone(),
+            listen: self.listen,
+            advertise: self.advertise,
+            expect: self.expect.unwrap_or_default().0,
+            lost_after: self.lost_after,
+            resume_runs: true,
+        })
+        .await?;
+
+        let address = server.access(Role::User).address;
+        let flags = |role: Role| {
+            let access = Some(role.access_file(&state));
+            Remote {
+                access,
+                address: None,
+            }
+            .flags()
+        };
+        info!("serving at {address}, with results in {}", state.display());
+        if address.starts_with("127.") || address.starts_with("[::1]") {
+            info!("only this machine can connect; --listen 0.0.0.0:7470 lets others in");
+        }
+        info!("on each node, start: agent{}", flags(Role::Agent));
+        info!("then measure with: coordinator submit{}", flags(Role::User));
+
+        tokio::select! {
+            () = interrupt.requested() => info!("stopping; an unfinished run goes on at the next start"),
+            error = server.stopped() => return Err(failed(&error)),
+        }
+        server.shut_down().await;
+        Ok(())
+    }
+}
+
+pub fn failed(error: &anyhow::Error) -> anyhow::Error {
+    Exit::Incomplete.because(format!("the coordinator stopped: {error:#}"))
+}

@@ -1,0 +1,101 @@
+//! `coordinator submit`.
+
+use std::time::Duration;
+
+use clap::Args;
+use fleetmark_proto::v1::{Agent, AgentState};
+use tokio::time::{Instant, sleep};
+
+use super::{
+    client::{Client, Remote},
+    exit::Exit,
+    follow,
+    interrupt::Interrupt,
+    output::{Output, say},
+    request::{PlanArgs, Request},
+};
+use crate::view;
+
+/// A shorter wait for agents is not worth a word.
+const QUIET_WAIT: Duration = Duration::from_secs(2);
+
+#[derive(Args)]
+pub struct Submit {
+    /// Print the run's number and leave it going
+    #[arg(long, conflicts_with = "dry_run")]
+    detach: bool,
+    /// Print the jobs and rounds, and run nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    plan: PlanArgs,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+impl Submit {
+    pub async fn execute(self) -> anyhow::Result<Exit> {
+        let Request { plan, wait } = self.plan.resolve()?;
+        let mut client = Client::connect(self.remote).await?;
+        if plan.wanted_agents > 0 {
+            let wanted = plan.wanted_agents as usize;
+            let awaited = |agents: &[Agent]| {
+                wanted.saturating_sub(agents.iter().filter(|agent| is_usable(agent)).count())
+            };
+            wait_for_agents(&mut client, wait, awaited).await?;
+        }
+        if self.dry_run {
+            let layout = client.preview(&plan).await?;
+            self.output
+                .print(|out, format| view::preview(out, format, &layout))?;
+            return Ok(Exit::Complete);
+        }
+        // Caught from here on, so that the user always learns of a run that has begun.
+        let interrupt = Interrupt::catch()?;
+        let run = client.submit(&plan).await?;
+        if self.detach {
+            self.output
+                .print(|out, format| view::run_status(out, format, &run))?;
+            return Ok(Exit::Complete);
+        }
+        follow::and_print(client, run.id, interrupt, self.output).await
+    }
+}
+
+pub fn is_usable(agent: &Agent) -> bool {
+    matches!(agent.state(), AgentState::Idle | AgentState::Busy)
+}
+
+/// Waits until `awaited` counts no more agents to come, or until `limit` has passed.
+pub async fn wait_for_agents(
+    client: &mut Client,
+    limit: Duration,
+    awaited: impl Fn(&[Agent]) -> usize,
+) -> anyhow::Result<()> {
+    let start = Instant::now();
+    let written = humantime::format_duration(limit);
+    let mut announced = false;
+    loop {
+        let agents = match awaited(&client.agents().await?) {
+            0 => return Ok(()),
+            1 => "1 agent".to_owned(),
+            count => format!("{count} agents"),
+        };
+        let waited = start.elapsed();
+        if waited >= limit {
+            say(&format!(
+                "Going on without {agents} that did not join in {written}."
+            ));
+            return Ok(());
+        }
+        if waited >= QUIET_WAIT && !announced {
+            say(&format!("Waiting up to {written} for {agents} to join."));
+            announced = true;
+        }
+        // Asking ever less often adds a twentieth to the wait, and spares a large fleet.
+        let pause = (waited / 20).clamp(Duration::from_millis(5), Duration::from_secs(1));
+        sleep(pause.min(limit - waited)).await;
+    }
+}
