@@ -1,6 +1,6 @@
 //! What a heatmap's rows and columns stand for: GPUs, nodes, or blocks of them.
 
-use fleetmark_proto::v1::{Layout, Node};
+use fleetmark_proto::v1::Layout;
 
 use crate::view::{Screen, words};
 
@@ -23,18 +23,14 @@ pub struct Axis {
     pub labels: Vec<String>,
 }
 
-fn gpus(node: &Node) -> usize {
-    node.inventory.as_ref().map_or(0, |it| it.gpus.len())
-}
-
 impl Axis {
     pub fn new(screen: Screen, layout: &Layout, on_gpu: bool) -> Self {
         let nodes = &layout.nodes;
-        let endpoints: usize = nodes.iter().map(|node| gpus(node).max(1)).sum();
+        let endpoints: usize = nodes.iter().map(|node| node.gpus().len().max(1)).sum();
         let per_gpu = on_gpu && (nodes.len() == 1 || endpoints <= MAX_GPUS);
         let (mut starts, mut names) = (vec![0], Vec::new());
         for node in nodes {
-            match gpus(node) {
+            match node.gpus().len() {
                 gpus @ 1.. if per_gpu => {
                     names.extend((0..gpus).map(|gpu| format!("{}:{gpu}", node.name)));
                 }
