@@ -114,7 +114,7 @@ pub fn coverage(coverage: &Coverage) -> String {
     parts.extend(shortfalls(coverage));
     let open = coverage.planned.saturating_sub(coverage.ended());
     if open > 0 {
-        parts.push(format!("{} to go", count(open)));
+        parts.push(format!("{} unfinished", count(open)));
     }
     parts.join(", ")
 }
