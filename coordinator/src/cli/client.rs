@@ -65,7 +65,14 @@ impl Client {
             access.address.clone_from(address);
         }
         let connection = timeout(CALL_LIMIT, access.connect()).await;
-        let connection = connection.map_err(|_| explain(&silence(), &access.address))??;
+        let connection = connection.map_err(|_| explain(&silence(), &access.address))?;
+        let connection = connection.map_err(|error| {
+            let error = anyhow::Error::new(error);
+            Exit::Unreachable.because(format!(
+                "{error}: {}\nIs `coordinator serve` running there, and is this its access file?",
+                error.root_cause()
+            ))
+        })?;
         Ok(Self {
             remote,
             address: access.address,

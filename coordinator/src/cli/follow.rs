@@ -1,6 +1,9 @@
 //! Follows a run to its end, through any restarts of its coordinator.
 
-use tokio::time::sleep;
+use std::time::Duration;
+
+use fleetmark_proto::v1::Run;
+use tokio::time::{sleep, timeout};
 
 use super::{
     client::{Client, PATIENCE, RETRY_PAUSE},
@@ -10,6 +13,25 @@ use super::{
     source::Source,
 };
 use crate::view::Progress;
+
+/// How long a cancelled run's agents get to send in what they have measured.
+const WIND_DOWN: Duration = Duration::from_secs(5);
+
+/// Cancels a run, and gives it as it is once it has ended or has had time to.
+pub async fn cancel(client: &mut Client, id: u32) -> anyhow::Result<Run> {
+    let mut run = client.cancel(id).await?;
+    let ended = async {
+        let (now, mut changes) = client.watch(run.id).await?;
+        run = now;
+        while let Some(changed) = changes.message().await? {
+            run = changed;
+        }
+        anyhow::Ok(())
+    };
+    // The cancellation stands, whether or not its end is seen.
+    let _ = timeout(WIND_DOWN, ended).await;
+    Ok(run)
+}
 
 /// Shows a run's progress until it has ended.
 pub async fn to_end(client: &mut Client, id: u32, progress: &mut Progress) -> anyhow::Result<()> {

@@ -110,7 +110,7 @@ pub fn main() -> ExitCode {
         _ => LevelFilter::ERROR,
     });
     let exit = in_runtime(command).unwrap_or_else(|error| {
-        output::say_error(&error);
+        output::say(&format!("error: {error:#}"));
         Exit::of_error(&error)
     });
     ExitCode::from(exit as u8)
@@ -153,7 +153,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         }
         Command::Cancel(RunQuery { run, output, at }) => {
             let mut client = Client::connect(at).await?;
-            let run = client.cancel(run.unwrap_or(LATEST)).await?;
+            let run = follow::cancel(&mut client, run.unwrap_or(LATEST)).await?;
             output.print(|out, format| view::run_status(out, format, &run))?;
         }
     }

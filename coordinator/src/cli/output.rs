@@ -70,18 +70,10 @@ pub fn say(message: &str) {
     let _ = writeln!(io::stderr(), "{}", plain.trim_end());
 }
 
-pub fn say_error(error: &anyhow::Error) {
-    let mut causes: Vec<String> = error.chain().map(ToString::to_string).collect();
-    // Network errors wrap one another, and repeat one another's words.
-    causes.retain(|cause| cause != "transport error");
-    causes.dedup_by(|inner, outer| outer.contains(inner.as_str()));
-    say(&format!("error: {}", causes.join(": ")));
-}
-
 pub fn start_logging(level: LevelFilter) {
-    let filter = EnvFilter::builder().with_default_directive(level.into());
+    let quiet_libraries = |_| EnvFilter::new(format!("error,fleetmark={level}"));
     tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
+        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(quiet_libraries))
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .with_target(false)

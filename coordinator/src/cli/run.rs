@@ -18,7 +18,7 @@ use super::{
     follow,
     interrupt::Interrupt,
     local_agents::{AgentArgs, LocalAgents},
-    output::{Output, say},
+    output::Output,
     request::{PlanArgs, Request, duration},
     serve,
     source::Source,
@@ -144,20 +144,14 @@ async fn measure(
     let mut progress = Progress::new();
     let followed = tokio::select! {
         followed = follow::to_end(&mut client, id, &mut progress) => followed,
-        () = interrupt.requested() => cancel(&mut client, id, &mut progress).await,
+        () = interrupt.requested() => {
+            progress.note("Cancelling; what has been measured is kept.");
+            // Stopping the agents ends the run too, so nothing here may stand in the way of that.
+            let _ = timeout(CANCEL_LIMIT, follow::cancel(&mut client, id)).await;
+            Ok(())
+        }
     };
     progress.finish();
-    if let Err(error) = followed {
-        say(&format!("Run {id} did not end cleanly: {error:#}"));
-    }
+    followed?;
     Ok(Outcome::Ran(id))
-}
-
-async fn cancel(client: &mut Client, id: u32, progress: &mut Progress) -> anyhow::Result<()> {
-    progress.note("Cancelling; what has been measured is kept.");
-    let cancelled = async {
-        client.cancel(id).await?;
-        follow::to_end(client, id, progress).await
-    };
-    timeout(CANCEL_LIMIT, cancelled).await?
 }

@@ -21,24 +21,13 @@ const HEADERS: [[&str; 2]; 7] = [
 /// The pairs in the order written. A pairing measures both directions, so `b a` repeats `a b`.
 pub fn parse(text: &str) -> anyhow::Result<Vec<Pair>> {
     let text = text.replace("\r\n", "\n");
-    let lines = (1..).zip(text.split(['\n', '\r']).map(fields));
-    let header = lines.clone().find(|(_, fields)| is_header(fields));
+    let rows = (1..).zip(text.split(['\n', '\r']).map(fields));
+    let rows = rows.filter(|(_, fields)| !fields.is_empty() && fields != &["sep="]);
+    let title_end = title_end(rows.clone())?;
     let mut seen = HashSet::new();
     let mut pairs = Vec::new();
-    for (number, fields) in lines.filter(|(_, fields)| !fields.is_empty() && !is_header(fields)) {
-        let pair = pair(&fields);
-        if header.as_ref().is_some_and(|(header, _)| number < *header) {
-            ensure!(
-                pair.is_err()
-                    || !fields
-                        .iter()
-                        .all(|f| f.contains(|c: char| c.is_ascii_digit())),
-                "line {number} is above the header and looks like a pair: \
-                 move it down, or start it with #"
-            );
-            continue;
-        }
-        let pair = pair.with_context(|| format!("line {number}"))?;
+    for (line, fields) in rows.filter(|(line, fields)| *line > title_end && !is_header(fields)) {
+        let pair = pair(&fields).with_context(|| format!("line {line}"))?;
         let mut ends = [&pair.a, &pair.b].map(|end| end.as_ref().map(Endpoint::to_string));
         ends.sort();
         if seen.insert(ends) {
@@ -51,6 +40,31 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Pair>> {
     }
     ensure!(!pairs.is_empty(), "it lists no pair");
     Ok(pairs)
+}
+
+/// The header's line, or 0 if there is none. Two words can be a title or a pair of nodes, and
+/// digits are the only hint of which, so a doubt is the user's to settle.
+fn title_end<'a>(
+    mut rows: impl Iterator<Item = (usize, Vec<&'a str>)> + Clone,
+) -> anyhow::Result<usize> {
+    let has_digit = |field: &&str| field.contains(|c: char| c.is_ascii_digit());
+    let is_numbered = |fields: &[&str]| pair(fields).is_ok() && fields.iter().all(has_digit);
+    let header = rows.clone().find(|(_, fields)| is_header(fields));
+    let numbered = rows.clone().find(|(_, fields)| is_numbered(fields));
+    match (header, numbered, rows.next()) {
+        (Some((header, _)), Some((line, _)), _) if line < header => bail!(
+            "line {line} is above the header and looks like a pair: move it down, or start it with #"
+        ),
+        (Some((header, _)), ..) => Ok(header),
+        (None, Some(_), Some((line, first)))
+            if first.len() == 2 && !first.iter().any(has_digit) =>
+        {
+            bail!(
+                "line {line} looks like a title: start it with #, or put the header from,to above it if it is a pair"
+            )
+        }
+        (None, ..) => Ok(0),
+    }
 }
 
 /// No node's name has any of these characters, so each of them can separate.
@@ -109,6 +123,7 @@ mod tests {
     fn a_list_reads_the_same_however_it_was_saved() {
         for text in [
             "n1 n2\nn1:0,n3:7\n",
+            "sep=;\nn1;n2\nn1:0;n3:7",
             "n1\tn2\r\n\r\n  n1:0 ; n3:7 ;; # the slow one\r\n,,",
             "\"n1\",\"n2\"\r\"n1:0\",\"n3:7\"",
             "Suspect links\nsep=;\n\nFrom;To\nn1;n2\nn2;n1\nFrom;To\nn1:0;n3:7",
@@ -130,6 +145,7 @@ mod tests {
             ("n1:x n2:0", "line 1: \"n1:x\" needs a GPU's number"),
             ("n[1-2] n3", "not a node name"),
             ("n1 n2\nfrom to\nn3 n4", "line 1 is above the header"),
+            ("Slow links\nn1 n2", "line 1 looks like a title"),
             ("from,to\n# none\n", "lists no pair"),
         ] {
             let error = format!("{:#}", parse(text).unwrap_err());

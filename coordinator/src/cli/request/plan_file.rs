@@ -29,6 +29,7 @@ pub fn read(path: &Path) -> anyhow::Result<PlanArgs> {
 }
 
 fn parse(text: &str) -> anyhow::Result<PlanArgs> {
+    ensure!(!text.trim().is_empty(), "it is empty");
     let mut plan = PlanArgs::default();
     let mut seen = Vec::new();
     for (written, value) in text.parse::<Table>()? {

@@ -56,7 +56,7 @@ fn a_file_says_the_same_as_flags() {
         --lockstep --timeout 90s --deadline 1h --label nightly --wait-for 4 --wait-timeout 5m \
         --param iterations=100 --param nvshmem.atomic.op=add,swap --param tcp.latency.size=8,4KiB";
     let request = resolve(PLAN, "").unwrap();
-    assert_eq!(request, resolve("", flags).unwrap());
+    assert_eq!(request, resolve("# No keys.", flags).unwrap());
     let Request { plan, wait } = request;
     assert_eq!(plan.nodes, ["n1", "n2", "n4", "login"]);
     assert_eq!(
@@ -94,7 +94,7 @@ fn picking_one_benchmark_drops_the_tables_of_the_others() {
 fn a_pairs_file_is_found_beside_the_plan_that_names_it() {
     let plan = resolve("pairs = 'pairs.txt'", "").unwrap().plan;
     assert_eq!((plan.pattern(), plan.pairs.len()), (Pattern::Listed, 1));
-    assert!(resolve("", "--pairs pairs.txt").is_err());
+    assert!(resolve("# No keys.", "--pairs pairs.txt").is_err());
 }
 
 #[test]
@@ -104,6 +104,7 @@ fn a_mistake_in_a_file_is_named() {
         ("pairs = 'quik'", "did you mean `quick`?"),
         ("timeout = 30", "`timeout`: write a number and a unit"),
         ("nodes = 'n[5-2]'", "`nodes`: the range 5-2 runs backwards"),
+        ("\n", "it is empty"),
         ("bench = []", "name a benchmark"),
         ("serial = true\nlockstep = true", "both lockstep and serial"),
         ("label = 'a'\nLabel = 'b'", "set twice"),
