@@ -13,6 +13,11 @@ pub struct Cell {
     pub reason: Option<String>,
     pub value: Option<f64>,
     pub stats: Option<Value>,
+    pub path: Option<String>,
+    pub from_nic: Option<String>,
+    pub from_address: Option<String>,
+    pub to_nic: Option<String>,
+    pub to_address: Option<String>,
 }
 
 #[derive(Debug, Deserialize)]
