@@ -1,6 +1,8 @@
 //! Made-up nodes and benchmarks for unit tests.
 
-use fleetmark_proto::v1::{Gpu, Inventory, Node};
+use fleetmark_proto::v1::{
+    Benchmark, Gpu, Inventory, Node, Parameter, ParameterKind, Plan, Scope, Selection,
+};
 use proptest::test_runner::{Config, RngSeed};
 
 /// Property tests that take the same cases every time.
@@ -30,4 +32,46 @@ pub fn node(name: &str, gpus: usize) -> Node {
         }),
         ..Node::default()
     }
+}
+
+/// "gpu.pair", "net.pair" and "host.local", each with `specs` values of one parameter.
+pub fn catalogue(specs: usize) -> Vec<Benchmark> {
+    let benchmark = |name: &str, scope: Scope| Benchmark {
+        name: name.into(),
+        setup: name.into(),
+        unit: "us".into(),
+        scope: scope.into(),
+        on_gpu: name != "net.pair",
+        holds_network: name == "net.pair",
+        holds_host: name == "host.local",
+        parameters: vec![Parameter {
+            name: "op".into(),
+            kind: ParameterKind::Count.into(),
+            max: 1000,
+            defaults: (0..specs).map(|op| op.to_string()).collect(),
+            ..Parameter::default()
+        }],
+        in_default_plan: Some(Selection::default()),
+        ..Benchmark::default()
+    };
+    vec![
+        benchmark("gpu.pair", Scope::Pair),
+        benchmark("net.pair", Scope::Pair),
+        benchmark("host.local", Scope::Local),
+    ]
+}
+
+pub fn plan_of(benchmark: &str) -> Plan {
+    Plan {
+        benchmarks: vec![Selection {
+            name: benchmark.into(),
+            params: Vec::new(),
+        }],
+        ..Plan::default()
+    }
+}
+
+/// Nodes n0, n1 and so on.
+pub fn fleet(nodes: usize, gpus: usize) -> Vec<Node> {
+    (0..nodes).map(|n| node(&format!("n{n}"), gpus)).collect()
 }

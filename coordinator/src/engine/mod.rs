@@ -44,6 +44,7 @@ const HEARTBEATS_UNTIL_LOST: u32 = 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a message")]
 pub enum Event {
     Message(LinkId, agent_message::Kind),
     Closed(LinkId),

@@ -4,7 +4,7 @@ use fleetmark_proto::v1::Plan;
 use proptest::prelude::*;
 
 use super::*;
-use crate::testing::{node, seeded};
+use crate::testing::{fleet, node, seeded};
 
 fn schedule_of(nodes: Vec<Node>, plan: Plan, on_gpu: bool) -> Schedule {
     let stage = Stage {
@@ -18,10 +18,6 @@ fn schedule_of(nodes: Vec<Node>, plan: Plan, on_gpu: bool) -> Schedule {
         ..Layout::default()
     };
     Schedule::new(&layout, &stage)
-}
-
-fn fleet(nodes: usize, gpus: usize) -> Vec<Node> {
-    (0..nodes).map(|n| node(&format!("n{n}"), gpus)).collect()
 }
 
 fn plan(pattern: Pattern) -> Plan {

@@ -21,6 +21,7 @@ const QUEUED_INPUTS: usize = 1024;
 /// The way to one agent.
 pub type Outgoing = mpsc::Sender<tonic::Result<CoordinatorMessage>>;
 
+#[expect(clippy::large_enum_variant, reason = "nearly every input is an event")]
 pub enum Input {
     Event(Event),
     Open(LinkId, Outgoing),

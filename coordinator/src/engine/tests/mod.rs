@@ -1,0 +1,18 @@
+//! The real engine, driven in virtual time by modelled agents, links and a disk.
+
+mod chaos;
+mod checker;
+mod faults;
+mod model;
+mod pacing;
+mod sim;
+
+use std::time::Duration;
+
+fn secs(seconds: u64) -> Duration {
+    Duration::from_secs(seconds)
+}
+
+fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
