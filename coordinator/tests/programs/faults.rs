@@ -1,12 +1,14 @@
 //! Agents and workers that die, freeze or misbehave.
 
-use std::process::Command;
+use std::{fs, process::Command};
 
 use serde_json::Value;
 
 use crate::{
     PATIENT, SUBMIT, Stalled, WATCH, assert_full_matrix,
-    support::{Cell, Exit, Fleet, Process, Signal, cells, eventually, is_alive, signal},
+    support::{
+        Cell, Exit, Fleet, Process, Signal, cells, coordinator, eventually, is_alive, signal,
+    },
 };
 
 /// The run's JSON. Its status says that it is incomplete, with or without findings.
@@ -30,8 +32,8 @@ fn cells_of(node: &str, run: &Value) -> Vec<Cell> {
     touched
 }
 
-fn wait_for_death(worker: u32) {
-    eventually("the worker to go", || (!is_alive(worker)).then_some(()));
+fn wait_for_death(id: u32) {
+    eventually("a process to go", || (!is_alive(id)).then_some(()));
 }
 
 fn one_of_four_agents_fails_before_a_barrier(fate: Signal) {
@@ -77,9 +79,7 @@ fn a_frozen_agents_worker_keeps_its_own_deadline() {
     let stalled = Stalled::new("--timeout 4s");
     // Its threads start once it has its job, and with that its deadline.
     let threads = format!("/proc/{}/task", stalled.worker);
-    eventually("the job", || {
-        std::fs::read_dir(&threads).unwrap().nth(1)?.ok()
-    });
+    eventually("the job", || fs::read_dir(&threads).unwrap().nth(1)?.ok());
     stalled.a.signal(Signal::STOP);
     wait_for_death(stalled.worker);
 }
@@ -134,4 +134,40 @@ fn a_library_that_prints_and_exits_leaves_its_earlier_line_in_valid_json() {
     }
     sick.signal(Signal::TERM);
     assert_eq!(sick.wait().with_code(0).stdout, "");
+}
+
+#[test]
+fn an_agent_works_on_after_its_program_is_replaced() {
+    let fleet = Fleet::serving(PATIENT);
+    let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let program = folder.path().join("coordinator");
+    let usual = fleet.agent_command("a");
+    fs::hard_link(usual.get_program(), &program).unwrap();
+    let mut command = Command::new(&program);
+    command.args(usual.get_args());
+    command.envs(
+        usual
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let _a = Process::start(&mut command);
+    let _b = fleet.agents(["b"]);
+    fleet.wait_until_idle(&["a"]);
+    fs::remove_file(&program).unwrap();
+    assert_full_matrix(&fleet.client(SUBMIT).with_code(0).json(), "tcp.latency", 2);
+}
+
+#[test]
+fn local_agents_do_not_outlive_a_killed_run() {
+    let fleet = Fleet::new();
+    // Hundreds of cells, so that the run is still going when it is killed.
+    let sizes = Vec::from_iter((1..400).map(|size| size.to_string())).join(",");
+    let plan = format!("--bench tcp.latency --param size={sizes}");
+    let mut command = coordinator(&format!("run --agents 2 {plan} --state"));
+    let run = Process::start(command.arg(fleet.state()));
+    let agents = eventually("agents", || {
+        Some(run.children()).filter(|ids| ids.len() == 2)
+    });
+    drop(run);
+    agents.into_iter().for_each(wait_for_death);
 }
