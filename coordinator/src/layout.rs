@@ -214,3 +214,74 @@ fn stages(specs: &[Spec], benchmarks: &[Benchmark]) -> Result<Vec<Stage>, Layout
     }
     Ok(stages)
 }
+
+#[cfg(test)]
+mod tests {
+    use fleetmark_proto::v1::{Endpoint, Pair};
+
+    use super::*;
+    use crate::testing::{catalogue, fleet, plan_of};
+
+    #[test]
+    fn a_node_that_was_never_seen_has_the_cells_of_a_typical_one() {
+        let mut nodes = fleet(2, 4);
+        nodes.push(Node {
+            name: "n10".into(),
+            absent: true,
+            ..Node::default()
+        });
+        let layout = build(plan_of("host.local"), nodes, catalogue(1)).unwrap();
+        assert_eq!(planned_cells(&layout), 12);
+        assert!(layout.notes[0].ends_with(": n10"));
+    }
+
+    #[test]
+    fn agents_that_were_waited_for_in_vain_are_counted() {
+        let plan = Plan {
+            wanted_agents: 5,
+            ..Plan::default()
+        };
+        let layout = build(plan, fleet(3, 0), catalogue(1)).unwrap();
+        assert_eq!(
+            (new_run(&layout).missing_agents, layout.notes.len()),
+            (2, 1)
+        );
+    }
+
+    #[test]
+    fn only_a_set_up_parameter_splits_a_benchmark_into_stages() {
+        let mut catalogue = catalogue(3);
+        let stages = |catalogue| {
+            build(plan_of("net.pair"), fleet(2, 0), catalogue)
+                .unwrap()
+                .stages
+                .len()
+        };
+        assert_eq!(stages(catalogue.clone()), 1);
+        catalogue[1].parameters[0].part_of_setup = true;
+        assert_eq!(stages(catalogue), 3);
+    }
+
+    #[test]
+    fn a_listed_gpu_that_does_not_exist_is_named() {
+        let end = |node: &str, gpu| {
+            Some(Endpoint {
+                node: node.into(),
+                gpu: Some(gpu),
+            })
+        };
+        let plan = Plan {
+            pattern: Pattern::Listed.into(),
+            pairs: vec![Pair {
+                a: end("n0", 0),
+                b: end("n1", 2),
+            }],
+            ..Plan::default()
+        };
+        let error = build(plan, fleet(2, 2), catalogue(1)).unwrap_err();
+        assert!(
+            error.to_string().contains("n1:2, and that node has 2 GPUs"),
+            "{error}"
+        );
+    }
+}

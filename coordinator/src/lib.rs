@@ -2,14 +2,14 @@
 
 mod cli;
 mod engine;
-pub mod hostlist;
+mod hostlist;
 mod layout;
-pub mod plan;
-pub mod schedule;
-pub mod server;
-pub mod store;
+mod plan;
+mod schedule;
+mod server;
+mod store;
 #[cfg(test)]
 mod testing;
-pub mod view;
+mod view;
 
 pub use cli::main;

@@ -58,7 +58,8 @@ impl Run {
         let enrol = |node: &fleetmark_proto::v1::Node| {
             let id = world.fleet.enrol(&node.name);
             let agent = &mut world.fleet[id];
-            if !node.absent && agent.instance.is_none() && agent.presence == Presence::Absent {
+            let is_needed = !node.absent && work.cancelled_for.is_none();
+            if is_needed && agent.instance.is_none() && agent.presence == Presence::Absent {
                 // An earlier coordinator knew it, so it is on its way back.
                 agent.heard = world.now;
                 world.fleet.set_presence(id, Presence::Away);

@@ -5,6 +5,8 @@ mod driver;
 mod runs;
 mod state;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
@@ -64,7 +66,7 @@ impl Server {
         let folder = StateFolder::lock(&options.state)?;
         let mut writer = Writer::open(&options.state)?;
         let engine = Engine::new(writer.next_epoch()?, &options.expect, options.lost_after);
-        let unfinished = storage::recover(&mut writer, options.resume_runs)?;
+        let unfinished = storage::recover(&writer, options.resume_runs)?;
 
         let listener = listen(&options.listen).await?;
         let address = advertised(options.advertise, listener.local_addr()?);

@@ -178,29 +178,28 @@ impl Keeper {
     }
 }
 
-/// The runs to go on with. A run whose agents died with their coordinator is marked as failed.
-pub fn recover(writer: &mut Writer, resume: bool) -> Result<Vec<Work>, StoreError> {
+/// The runs to go on with. One whose agents died with their coordinator is only written off.
+pub fn recover(writer: &Writer, resume: bool) -> Result<Vec<Work>, StoreError> {
     let mut works = Vec::new();
     for unfinished in writer.unfinished()? {
         let id = unfinished.run.id;
-        if !unfinished.resumable {
-            let reason = "`coordinator run` was killed before the end".to_owned();
-            writer.commit(vec![(id, Change::State(RunState::Failed, reason))])?;
-        } else if resume {
-            let mut work = Work::new(id, writer.store().layout(id)?);
-            writer
-                .store()
-                .for_each_batch(id, |batch| work.restore(&batch))?;
-            work.cancelled_for = unfinished.cancelled_for;
-            if unfinished.run.started_ms != 0 {
-                let started = UNIX_EPOCH + Duration::from_millis(unfinished.run.started_ms);
-                work.elapsed = SystemTime::now()
-                    .duration_since(started)
-                    .unwrap_or_default();
-            }
-            tracing::info!("going on with run {id}");
-            works.push(work);
+        if unfinished.resumable && !resume {
+            continue;
         }
+        let mut work = Work::new(id, writer.store().layout(id)?);
+        writer
+            .store()
+            .for_each_batch(id, |batch| work.restore(&batch))?;
+        let killed = (!unfinished.resumable).then(|| "`coordinator run` was killed".to_owned());
+        work.cancelled_for = unfinished.cancelled_for.or(killed);
+        if unfinished.run.started_ms != 0 {
+            let started = UNIX_EPOCH + Duration::from_millis(unfinished.run.started_ms);
+            work.elapsed = SystemTime::now()
+                .duration_since(started)
+                .unwrap_or_default();
+        }
+        tracing::info!("taking up run {id}, which was left unfinished");
+        works.push(work);
     }
     Ok(works)
 }
