@@ -11,9 +11,9 @@ use fleetmark_proto::v1;
 use serde::Serialize;
 
 pub use self::{
-    catalogue::{Benchmark, Parameter, Spec},
-    fleet::{Agent, Gpu, Inventory, Nic, Node, PcieLink},
-    results::{Cell, Coverage, Endpoint, Run, Stats},
+    catalogue::{Benchmark, Spec},
+    fleet::{Agent, Node},
+    results::{Cell, Endpoint, Run},
 };
 use super::specs;
 
