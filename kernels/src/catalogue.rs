@@ -1,9 +1,9 @@
 //! Every benchmark there is.
 
-use crate::{benchmark::Benchmark, tcp};
+use crate::{benchmark::Benchmark, nvshmem, tcp};
 
 /// The catalogue, in the order in which a plan runs it.
-pub static BENCHMARKS: &[&Benchmark] = &[&tcp::LATENCY, &tcp::BANDWIDTH];
+pub static BENCHMARKS: &[&Benchmark] = &[&nvshmem::ATOMIC, &tcp::LATENCY, &tcp::BANDWIDTH];
 
 /// Looks a benchmark up by its full name.
 pub fn find(name: &str) -> Option<&'static Benchmark> {

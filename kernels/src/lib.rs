@@ -4,10 +4,15 @@
 
 pub mod benchmark;
 pub mod catalogue;
+mod compiler;
+mod cuda;
+mod dynamic;
+mod installs;
 pub mod inventory;
 pub mod job;
 pub mod link;
 pub mod measurement;
+mod nvshmem;
 mod parameters;
 pub mod stats;
 mod tcp;

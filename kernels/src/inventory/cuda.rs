@@ -15,7 +15,7 @@ use super::gpus::Device;
 const OLDEST_VERSION: i32 = 11040;
 
 /// Proof that the driver's library is present and recent enough to call.
-pub(super) struct Driver {
+pub(crate) struct Driver {
     version: i32,
 }
 
@@ -46,8 +46,12 @@ impl Driver {
         format!("{}.{}", self.version / 1000, self.version % 1000 / 10)
     }
 
+    pub fn major_version(&self) -> u32 {
+        self.version.unsigned_abs() / 1000
+    }
+
     /// At least one device, or the reason that there is none.
-    pub fn devices(&self) -> Result<Vec<Device>, String> {
+    pub(super) fn devices(&self) -> Result<Vec<Device>, String> {
         let count = result::init().and_then(|()| device::get_count());
         let mut devices = Vec::new();
         let mut failure = DriverError(CUresult::CUDA_ERROR_NO_DEVICE);

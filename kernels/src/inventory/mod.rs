@@ -11,8 +11,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::cuda::Driver;
 use self::{nvml::Nvml, root::Root};
-use crate::job::Site;
+use crate::{installs::NvshmemKit, job::Site};
 
 /// A node's hardware, and the libraries that were found on it.
 #[derive(Clone, Debug, Default)]
@@ -20,6 +21,8 @@ pub struct Survey {
     pub inventory: Inventory,
     /// Why the inventory has no GPU, and what to do.
     pub why_no_gpu: Option<String>,
+    /// Why a node with a driver cannot build NVSHMEM kernels, and what to do.
+    pub why_no_nvshmem: Option<String>,
 }
 
 impl Survey {
@@ -35,6 +38,10 @@ impl Survey {
         let versions = &mut survey.inventory.versions;
         versions.insert("cuda".into(), driver.version());
         versions.extend(nvml.driver_version().map(|v| ("driver".into(), v)));
+        match NvshmemKit::find(site, driver.major_version()) {
+            Ok(kit) => versions.extend(kit.versions()),
+            Err(reason) => survey.why_no_nvshmem = Some(reason),
+        }
         match driver.devices() {
             Ok(devices) => survey.inventory.gpus = gpus::describe(devices, &nvml, &Root::real()),
             Err(reason) => survey.why_no_gpu = Some(reason),
@@ -62,7 +69,7 @@ impl Survey {
     fn of_host(_site: &Site) -> Self {
         Self {
             inventory: host::describe(&Root::real()),
-            why_no_gpu: None,
+            ..Self::default()
         }
     }
 }

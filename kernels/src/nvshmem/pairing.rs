@@ -1,0 +1,174 @@
+//! Two workers, from their first contact to being a pair of PEs that know their route.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    HEAP_WORDS,
+    host::{Host, Pe},
+    log, program, relay,
+    route::Route,
+    settings::Settings,
+    transport,
+};
+use crate::{
+    compiler::Cubin,
+    cuda::Gpu,
+    installs::NvshmemKit,
+    inventory::Driver,
+    job::{Crew, Job, Stop},
+    link::Link,
+    measurement::{End, Measurement},
+    stats::Stats,
+};
+
+/// One end of a running pair of PEs.
+pub(super) struct Pairing {
+    pub pe: Pe,
+    pub gpu: Gpu,
+    /// For waiting between cells. NVSHMEM's barriers spin on the GPU, which the partner may share.
+    pub link: Link,
+    pub partner: usize,
+    pub route: Route,
+    warnings: Vec<String>,
+    here: End,
+    there: End,
+}
+
+/// What each end tells the other once it is ready to start NVSHMEM.
+#[derive(Serialize, Deserialize)]
+struct Readiness {
+    gpu_uuid: String,
+    version: String,
+    settings: Settings,
+}
+
+impl Pairing {
+    pub fn open(job: &Job, crew: &mut dyn Crew) -> Result<Self, Stop> {
+        let asked = transport(job).map_err(|miss| Stop::Skipped(miss.to_string()))?;
+        let uuid = job
+            .gpu_uuid
+            .as_deref()
+            .ok_or_else(|| Stop::Error("the job names no GPU".into()))?;
+        let mut link = Link::open(job, crew)?;
+
+        let site_settings = Settings::of_environment();
+        let site_logs = site_settings.asks_for_a_log();
+        let ipv6 = link
+            .local_end()
+            .address
+            .is_some_and(|address| address.contains(':'));
+        let settings = site_settings.filled_in(asked, link.interface(), ipv6);
+        settings.export();
+
+        let (gpu, kit, cubin) = prepare(job, uuid)?;
+        let host = Host::load(&kit.nvshmem.host_library)?;
+        let version = kit.nvshmem.version.to_string();
+        let ours = Readiness {
+            gpu_uuid: uuid.to_owned(),
+            version,
+            settings,
+        };
+        // A cold compile is waited for here, where patience is long, and not inside NVSHMEM.
+        let theirs = link.swap(&ours)?;
+        ours.check_against(&theirs, job)?;
+
+        let (pe, log) = start(host, &gpu, &cubin, job.rank, crew, site_logs)?;
+        let named = ours
+            .settings
+            .get("REMOTE_TRANSPORT")
+            .map(str::to_ascii_lowercase);
+        let same_gpu = ours.gpu_uuid == theirs.gpu_uuid;
+        let route = Route::new(
+            pe.read_route(&gpu)?,
+            same_gpu,
+            log::proxy_transport(&log).or(named),
+        );
+        let here = End {
+            nic: route.nic(&log),
+            ..link.local_end()
+        };
+        let there = link.swap(&here)?;
+        let warnings = Vec::from_iter(route.departure_from(asked));
+        Ok(Self {
+            pe,
+            gpu,
+            link,
+            partner: 1 - job.rank,
+            route,
+            warnings,
+            here,
+            there,
+        })
+    }
+
+    /// A result from this end to the other, with all that explains it.
+    pub fn measurement(&self, value: f64, stats: Stats) -> Measurement {
+        Measurement {
+            value,
+            stats,
+            path: Some(self.route.to_string()),
+            warnings: self.warnings.clone(),
+            from: self.here.clone(),
+            to: self.there.clone(),
+        }
+    }
+
+    pub fn close(mut self) -> Result<(), Stop> {
+        // NVSHMEM would wait for ever for a partner that has gone.
+        self.link.sync()?;
+        self.pe.stop();
+        Ok(())
+    }
+}
+
+fn prepare(job: &Job, uuid: &str) -> Result<(Gpu, NvshmemKit, Cubin), Stop> {
+    let driver = Driver::load().map_err(Stop::Skipped)?;
+    let kit = NvshmemKit::find(&job.site, driver.major_version()).map_err(Stop::Skipped)?;
+    let gpu = Gpu::open(&driver, uuid)?;
+    let cubin = program(&kit, &gpu.architecture()?).cached(&job.site, job.timeout / 2);
+    Ok((gpu, kit, cubin.map_err(Stop::Error)?))
+}
+
+/// Starts NVSHMEM, and returns what it logged meanwhile.
+fn start(
+    host: Host,
+    gpu: &Gpu,
+    cubin: &Cubin,
+    rank: usize,
+    crew: &mut dyn Crew,
+    site_logs: bool,
+) -> Result<(Pe, String), Stop> {
+    let pass: fn(&str) -> bool = if site_logs { |_| true } else { log::matters };
+    let started = relay::overhear(pass, || {
+        let id = if rank == 0 {
+            host.listen()?
+        } else {
+            Vec::new()
+        };
+        let id = crew.exchange(&id)?.into_iter().next().unwrap_or_default();
+        host.start(gpu, rank, &id, cubin, HEAP_WORDS)
+    });
+    let (pe, log) =
+        started.map_err(|error| Stop::Error(format!("cannot read NVSHMEM's log: {error}")))?;
+    let pe = pe?;
+    if !site_logs {
+        pe.stop_logging();
+    }
+    Ok((pe, log))
+}
+
+impl Readiness {
+    fn check_against(&self, theirs: &Self, job: &Job) -> Result<(), Stop> {
+        let versions = [self.version.as_str(), theirs.version.as_str()];
+        let versions = (versions[0] != versions[1]).then(|| ("NVSHMEM".to_owned(), versions));
+        let Some((what, [here, there])) =
+            versions.or_else(|| self.settings.clash(&theirs.settings))
+        else {
+            return Ok(());
+        };
+        let (us, them) = (&job.nodes[job.rank], &job.nodes[1 - job.rank]);
+        Err(Stop::Error(format!(
+            "{what} is {here} on {us} but {there} on {them}: make them the same"
+        )))
+    }
+}

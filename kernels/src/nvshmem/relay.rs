@@ -1,0 +1,161 @@
+//! Reads this process's own output for a while, and passes on the lines that matter.
+//!
+//! NVSHMEM's transports log straight to standard error, among their errors. A thread relays lines
+//! as they come, so that they survive a hang, and `exit` and `abort` wait for it.
+
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::{c_int, c_void},
+    fs::File,
+    io::{self, BufRead, BufReader, Write},
+    os::fd::{AsFd, OwnedFd},
+    ptr,
+    sync::{Mutex, PoisonError, mpsc},
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    process::Signal,
+    stdio::{dup2_stderr, dup2_stdout},
+};
+
+/// Far more than a start-up prints. Later lines are relayed but not kept.
+const KEPT_BYTES: usize = 4 << 20;
+const DRAIN_LIMIT: Duration = Duration::from_secs(1);
+const TIME_TO_RELAY: Duration = Duration::from_millis(100);
+
+unsafe extern "C" {
+    fn atexit(handler: extern "C" fn()) -> c_int;
+    fn fflush(stream: *mut c_void) -> c_int;
+    fn signal(number: c_int, handler: Option<extern "C" fn(c_int)>)
+    -> Option<extern "C" fn(c_int)>;
+}
+
+struct Diversion {
+    stdout: OwnedFd,
+    stderr: OwnedFd,
+    transcript: mpsc::Receiver<String>,
+}
+
+static DIVERSION: Mutex<Option<Diversion>> = Mutex::new(None);
+
+/// Runs `work` and returns all that it printed. Only lines that `pass` reach standard error.
+pub(super) fn overhear<T>(
+    pass: fn(&str) -> bool,
+    work: impl FnOnce() -> T,
+) -> io::Result<(T, String)> {
+    divert(pass)?;
+    // SAFETY: the handlers live for ever, and the one for the signal only sleeps.
+    let previous = unsafe {
+        atexit(before_exit);
+        signal(Signal::ABORT.as_raw(), Some(before_abort))
+    };
+    let result = work();
+    // SAFETY: this is the handler that was there before.
+    unsafe { signal(Signal::ABORT.as_raw(), previous) };
+    Ok((result, restore()?))
+}
+
+fn divert(pass: fn(&str) -> bool) -> io::Result<()> {
+    let stdout = io::stdout().as_fd().try_clone_to_owned()?;
+    let stderr = io::stderr().as_fd().try_clone_to_owned()?;
+    let onward = File::from(stderr.try_clone()?);
+    let (reader, writer) = io::pipe()?;
+    let (done, transcript) = mpsc::channel();
+    thread::spawn(move || done.send(relay(BufReader::new(reader), pass, onward)));
+    *DIVERSION.lock().unwrap_or_else(PoisonError::into_inner) = Some(Diversion {
+        stdout,
+        stderr,
+        transcript,
+    });
+    dup2_stdout(&writer)?;
+    Ok(dup2_stderr(&writer)?)
+}
+
+fn relay(input: impl BufRead, pass: fn(&str) -> bool, mut onward: impl Write) -> String {
+    let mut transcript = String::new();
+    for line in input.split(b'\n').map_while(Result::ok) {
+        let line = String::from_utf8_lossy(&line) + "\n";
+        if pass(&line) {
+            let _ = onward.write_all(line.as_bytes());
+        }
+        if transcript.len() < KEPT_BYTES {
+            transcript.push_str(&line);
+        }
+    }
+    transcript
+}
+
+fn restore() -> io::Result<String> {
+    let Some(diversion) = DIVERSION
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .take()
+    else {
+        return Ok(String::new());
+    };
+    // SAFETY: a null stream means all of them.
+    unsafe { fflush(ptr::null_mut()) };
+    // That closes the pipe's last writers, so the relay comes to its end.
+    dup2_stdout(&diversion.stdout)?;
+    dup2_stderr(&diversion.stderr)?;
+    Ok(diversion
+        .transcript
+        .recv_timeout(DRAIN_LIMIT)
+        .unwrap_or_default())
+}
+
+extern "C" fn before_exit() {
+    let _ = restore();
+}
+
+/// `abort` ends the process once this returns.
+extern "C" fn before_abort(_signal: c_int) {
+    thread::sleep(TIME_TO_RELAY);
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{env, process};
+
+    use super::*;
+
+    const ENDING: &str = "FLEETMARK_TEST_ENDING";
+
+    /// Runs itself again as the process that is overheard.
+    #[test]
+    fn lines_that_matter_get_out_however_the_process_ends() {
+        if let Ok(ending) = env::var(ENDING) {
+            let work = || {
+                println!("chatter\nthe cause");
+                eprintln!("the last word");
+                match ending.as_str() {
+                    "exit" => process::exit(255),
+                    "abort" => process::abort(),
+                    _ => {}
+                }
+            };
+            let ((), transcript) = overhear(|line| line.starts_with("the"), work).unwrap();
+            assert_eq!(transcript, "chatter\nthe cause\nthe last word\n");
+            return;
+        }
+        let this_test = thread::current().name().unwrap().to_owned();
+        let no_cores = tempfile::tempdir().unwrap();
+        for (ending, code) in [("return", Some(0)), ("exit", Some(255)), ("abort", None)] {
+            let output = process::Command::new(env::current_exe().unwrap())
+                .args([&this_test, "--exact", "--nocapture"])
+                .env(ENDING, ending)
+                .current_dir(&no_cores)
+                .output()
+                .unwrap();
+            assert_eq!(
+                String::from_utf8_lossy(&output.stderr),
+                "the cause\nthe last word\n",
+                "{ending}"
+            );
+            assert_eq!(output.status.code(), code);
+        }
+    }
+}

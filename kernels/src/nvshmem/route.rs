@@ -1,0 +1,115 @@
+//! The way that operations really take from one PE to the other.
+
+use std::fmt;
+
+use super::log;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Route {
+    SameGpu,
+    /// NVLink or PCIe, with no NIC.
+    Direct,
+    /// Direct for loads and stores, but with no way to do atomics.
+    DirectWithoutAtomics,
+    /// Through a CPU thread, with this transport if it is known.
+    Proxy(Option<String>),
+    Ibgda,
+    Gdaki,
+}
+
+impl Route {
+    /// Interprets what the `read_route` kernel saw.
+    pub fn new([connectivity, transport]: [u64; 2], same_gpu: bool, proxy: Option<String>) -> Self {
+        match (connectivity, transport) {
+            (1, _) if same_gpu => Self::SameGpu,
+            (1, _) => Self::Direct,
+            (2, _) => Self::DirectWithoutAtomics,
+            (_, 1) => Self::Ibgda,
+            (_, 2) => Self::Gdaki,
+            _ => Self::Proxy(proxy),
+        }
+    }
+
+    /// The NIC on this route, as far as the start-up log tells.
+    pub fn nic(&self, log: &str) -> Option<String> {
+        match self {
+            Self::Proxy(_) => log::nics(log, false),
+            Self::Ibgda => log::nics(log, true),
+            _ => None,
+        }
+    }
+
+    /// A warning, unless this is the transport that was asked for.
+    pub fn departure_from(&self, asked: &str) -> Option<String> {
+        let advice = match self {
+            _ if asked == "auto" => return None,
+            Self::Ibgda if asked == "ibgda" => return None,
+            Self::Proxy(Some(used)) if used == asked => return None,
+            Self::SameGpu | Self::Direct | Self::DirectWithoutAtomics => {
+                "set NVSHMEM_DISABLE_P2P=1 on the agents to force the network"
+            }
+            _ => "check the agents' NVSHMEM_* settings and the node's support for that transport",
+        };
+        Some(format!(
+            "transport={asked} was asked for, but the path is {self}: {advice}"
+        ))
+    }
+}
+
+impl fmt::Display for Route {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::SameGpu => f.write_str("same-gpu"),
+            Self::Direct | Self::DirectWithoutAtomics => f.write_str("direct"),
+            Self::Proxy(None) => f.write_str("proxy"),
+            Self::Proxy(Some(transport)) => write!(f, "proxy:{transport}"),
+            Self::Ibgda => f.write_str("ibgda"),
+            Self::Gdaki => f.write_str("gdaki"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn route(seen: [u64; 2], same_gpu: bool) -> Route {
+        Route::new(seen, same_gpu, Some("ibrc".into()))
+    }
+
+    #[test]
+    fn the_path_is_the_one_that_atomics_take_whatever_else_has_started() {
+        for (seen, same_gpu, path) in [
+            ([1, 1], true, "same-gpu"),
+            ([1, 1], false, "direct"),
+            ([4, 0], false, "proxy:ibrc"),
+            ([8, 0], true, "proxy:ibrc"),
+            ([16, 1], false, "ibgda"),
+            ([8, 2], false, "gdaki"),
+        ] {
+            assert_eq!(route(seen, same_gpu).to_string(), path);
+        }
+        assert_eq!(route([2, 0], false), Route::DirectWithoutAtomics);
+        assert_eq!(Route::new([8, 0], false, None).to_string(), "proxy");
+    }
+
+    #[test]
+    fn a_transport_other_than_the_one_asked_for_is_a_warning() {
+        let (proxy, ibgda) = (route([8, 0], false), route([8, 1], false));
+        for (route, asked) in [(&proxy, "auto"), (&proxy, "ibrc"), (&ibgda, "ibgda")] {
+            assert_eq!(route.departure_from(asked), None);
+        }
+        for (route, asked) in [
+            (&proxy, "ibgda"),
+            (&proxy, "ucx"),
+            (&ibgda, "ibrc"),
+            (&Route::Direct, "ibrc"),
+        ] {
+            let warning = route.departure_from(asked).unwrap();
+            assert!(
+                warning.contains(asked) && warning.contains(&route.to_string()),
+                "{warning}"
+            );
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! NVSHMEM's settings, which it reads from the environment.
+
+#![allow(unsafe_code)]
+
+use std::{collections::BTreeMap, env};
+
+use serde::{Deserialize, Serialize};
+
+const PREFIX: &str = "NVSHMEM_";
+
+/// Leaves out what two PEs with no collectives do not need. That halves the time to start, and
+/// takes megabytes of GPU memory in place of gigabytes.
+const LEAN: [(&str, &str); 5] = [
+    ("MAX_TEAMS", "8"),
+    ("CUMEM_GRANULARITY", "2M"),
+    ("DISABLE_NCCL", "1"),
+    ("DISABLE_NVLS", "1"),
+    ("DISABLE_LOCAL_ONLY_PROXY", "1"),
+];
+
+/// PEs that differ in one of these hang, or lay out their heaps differently.
+const MUST_AGREE: [&str; 9] = [
+    "MAX_TEAMS",
+    "CUMEM_GRANULARITY",
+    "SYMMETRIC_SIZE",
+    "DISABLE_CUDA_VMM",
+    "DISABLE_NCCL",
+    "DISABLE_NVLS",
+    "DISABLE_P2P",
+    "REMOTE_TRANSPORT",
+    "IB_ENABLE_IBGDA",
+];
+
+/// Values by name, without the prefix.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(super) struct Settings(BTreeMap<String, String>);
+
+impl Settings {
+    /// What the site has set.
+    pub fn of_environment() -> Self {
+        let ours = env::vars_os().filter_map(|(name, value)| {
+            Some((
+                name.to_str()?.strip_prefix(PREFIX)?.to_owned(),
+                value.into_string().ok()?,
+            ))
+        });
+        Self(ours.collect())
+    }
+
+    /// Adds what a pairing needs, wherever the site has made no choice of its own.
+    pub fn filled_in(mut self, transport: &str, interface: &str, ipv6: bool) -> Self {
+        let exactly = format!("={interface}");
+        let mut ours = Vec::from(LEAN);
+        if self.get("BOOTSTRAP_UID_SOCK_IFNAME").is_none() {
+            ours.push(("BOOTSTRAP_UID_SOCK_IFNAME", &exactly));
+            ours.extend(ipv6.then_some(("BOOTSTRAP_UID_SOCK_FAMILY", "AF_INET6")));
+        }
+        if !self.asks_for_a_log() {
+            // Only the log names the transport and the NIC.
+            ours.extend([("DEBUG", "INFO"), ("DEBUG_SUBSYS", "INIT,TRANSPORT")]);
+        }
+        match transport {
+            "auto" => {}
+            "ibgda" => ours.push(("IB_ENABLE_IBGDA", "1")),
+            proxy => ours.push(("REMOTE_TRANSPORT", proxy)),
+        }
+        for (name, value) in ours {
+            self.0
+                .entry(name.to_owned())
+                .or_insert_with(|| value.to_owned());
+        }
+        self
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn asks_for_a_log(&self) -> bool {
+        self.get("DEBUG").or(self.get("DEBUG_SUBSYS")).is_some()
+    }
+
+    /// Puts them in the environment. Call it before any C library has started a thread.
+    pub fn export(&self) {
+        for (name, value) in &self.0 {
+            // SAFETY: a job has a process of its own, and Rust's threads lock the environment.
+            unsafe { env::set_var(format!("{PREFIX}{name}"), value) };
+        }
+    }
+
+    /// The first setting in which two PEs must not differ but do, with the two values.
+    pub fn clash<'a>(&'a self, other: &'a Self) -> Option<(String, [&'a str; 2])> {
+        let name = MUST_AGREE
+            .into_iter()
+            .find(|name| self.get(name) != other.get(name))?;
+        let values = [self, other].map(|settings| settings.get(name).unwrap_or("unset"));
+        Some((format!("{PREFIX}{name}"), values))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn site(settings: &[(&str, &str)]) -> Settings {
+        Settings(
+            settings
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn the_proven_interface_and_the_transport_are_passed_on() {
+        let proxy = site(&[]).filled_in("ucx", "eth1", true);
+        assert_eq!(proxy.get("BOOTSTRAP_UID_SOCK_IFNAME"), Some("=eth1"));
+        assert_eq!(proxy.get("BOOTSTRAP_UID_SOCK_FAMILY"), Some("AF_INET6"));
+        assert_eq!(proxy.get("REMOTE_TRANSPORT"), Some("ucx"));
+        let ibgda = site(&[]).filled_in("ibgda", "eth1", false);
+        assert_eq!(ibgda.get("IB_ENABLE_IBGDA"), Some("1"));
+        assert_eq!(ibgda.get("REMOTE_TRANSPORT"), None);
+    }
+
+    #[test]
+    fn a_sites_own_settings_win() {
+        let own = [
+            ("MAX_TEAMS", "64"),
+            ("DEBUG", "WARN"),
+            ("REMOTE_TRANSPORT", "libfabric"),
+            ("BOOTSTRAP_UID_SOCK_IFNAME", "hsn"),
+        ];
+        let settings = site(&own).filled_in("ibrc", "eth0", true);
+        for (name, value) in own {
+            assert_eq!(settings.get(name), Some(value));
+        }
+        assert_eq!(settings.get("BOOTSTRAP_UID_SOCK_FAMILY"), None);
+    }
+
+    #[test]
+    fn only_settings_that_must_agree_clash() {
+        let ours = site(&[("HCA_LIST", "mlx5_0")]).filled_in("auto", "eth0", false);
+        assert_eq!(ours.clash(&site(&[]).filled_in("auto", "ib0", false)), None);
+        let theirs = site(&[("MAX_TEAMS", "64")]).filled_in("auto", "eth0", false);
+        assert_eq!(
+            ours.clash(&theirs),
+            Some(("NVSHMEM_MAX_TEAMS".into(), ["8", "64"]))
+        );
+    }
+}
