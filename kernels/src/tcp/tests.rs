@@ -76,7 +76,7 @@ fn against(
     partner: impl Fn(&mut Link) -> Result<(), Stop> + Sync,
 ) -> Result<Outcome, Stop> {
     let cells = [cell(0, benchmark, &[("size", "64")])];
-    let [a, _] = pairing(&cells, |job, mut crew| {
+    let [a, _]: [Result<_, Stop>; 2] = pairing(&cells, |job, mut crew| {
         if job.rank == 0 {
             job.run(&mut crew)?;
         } else {

@@ -17,29 +17,31 @@ struct Launch {
     int pe;
 };
 
-// NVSHMEM names its functions by type. It has no int64 add or inc, but long is the same type.
-#define OVERLOAD(T, NAME, ARITHMETIC_NAME)                                                      \
-    template <Op op> __device__ __forceinline__ T apply(T *at, T value, T compare, int pe) {    \
-        if constexpr (op == INC) nvshmem_##ARITHMETIC_NAME##_atomic_inc(at, pe);                \
-        if constexpr (op == ADD) nvshmem_##ARITHMETIC_NAME##_atomic_add(at, value, pe);         \
-        if constexpr (op == AND) nvshmem_##NAME##_atomic_and(at, value, pe);                    \
-        if constexpr (op == OR) nvshmem_##NAME##_atomic_or(at, value, pe);                      \
-        if constexpr (op == XOR) nvshmem_##NAME##_atomic_xor(at, value, pe);                    \
-        if constexpr (op == SET) nvshmem_##NAME##_atomic_set(at, value, pe);                    \
-        return op == FETCH_INC   ? nvshmem_##ARITHMETIC_NAME##_atomic_fetch_inc(at, pe)         \
-               : op == FETCH_ADD ? nvshmem_##ARITHMETIC_NAME##_atomic_fetch_add(at, value, pe)  \
-               : op == FETCH_AND ? nvshmem_##NAME##_atomic_fetch_and(at, value, pe)             \
-               : op == FETCH_OR  ? nvshmem_##NAME##_atomic_fetch_or(at, value, pe)              \
-               : op == FETCH_XOR ? nvshmem_##NAME##_atomic_fetch_xor(at, value, pe)             \
-               : op == SWAP      ? nvshmem_##NAME##_atomic_swap(at, value, pe)                  \
-               : op == COMPARE_SWAP                                                             \
-                   ? nvshmem_##NAME##_atomic_compare_swap(at, compare, value, pe)               \
-                   : 0;                                                                         \
+// NVSHMEM names its functions by type. It has no int64 add or inc, but long is as wide.
+#define OVERLOAD(T, NAME, SUM_T, SUM_NAME)                                                          \
+    template <Op op> __device__ __forceinline__ T apply(T *at, T value, T compare, int pe) {        \
+        SUM_T *sum = (SUM_T *)at;                                                                   \
+        switch (op) {                                                                               \
+            case INC: nvshmem_##SUM_NAME##_atomic_inc(sum, pe); break;                              \
+            case ADD: nvshmem_##SUM_NAME##_atomic_add(sum, value, pe); break;                       \
+            case AND: nvshmem_##NAME##_atomic_and(at, value, pe); break;                            \
+            case OR: nvshmem_##NAME##_atomic_or(at, value, pe); break;                              \
+            case XOR: nvshmem_##NAME##_atomic_xor(at, value, pe); break;                            \
+            case SET: nvshmem_##NAME##_atomic_set(at, value, pe); break;                            \
+            case FETCH_INC: return nvshmem_##SUM_NAME##_atomic_fetch_inc(sum, pe);                  \
+            case FETCH_ADD: return nvshmem_##SUM_NAME##_atomic_fetch_add(sum, value, pe);           \
+            case FETCH_AND: return nvshmem_##NAME##_atomic_fetch_and(at, value, pe);                \
+            case FETCH_OR: return nvshmem_##NAME##_atomic_fetch_or(at, value, pe);                  \
+            case FETCH_XOR: return nvshmem_##NAME##_atomic_fetch_xor(at, value, pe);                \
+            case SWAP: return nvshmem_##NAME##_atomic_swap(at, value, pe);                          \
+            case COMPARE_SWAP: return nvshmem_##NAME##_atomic_compare_swap(at, compare, value, pe); \
+        }                                                                                           \
+        return 0;                                                                                   \
     }
-OVERLOAD(int32_t, int32, int32)
-OVERLOAD(uint32_t, uint32, uint32)
-OVERLOAD(int64_t, int64, long)
-OVERLOAD(uint64_t, uint64, uint64)
+OVERLOAD(int32_t, int32, int32_t, int32)
+OVERLOAD(uint32_t, uint32, uint32_t, uint32)
+OVERLOAD(int64_t, int64, long, long)
+OVERLOAD(uint64_t, uint64, uint64_t, uint64)
 
 __device__ constexpr bool fetches(Op op) {
     return !(op == INC || op == ADD || op == AND || op == OR || op == XOR || op == SET);

@@ -1,0 +1,64 @@
+//! The real programs on a real GPU.
+#![cfg(target_os = "linux")]
+
+mod support;
+
+use std::collections::BTreeSet;
+
+use support::{Fleet, Process, Signal, cells, eventually, signal};
+
+const NODES: [&str; 4] = ["a", "b", "c", "d"];
+const CELLS_A_PAIRING: usize = 2 * 13 * 4;
+const EVERY_ATOMIC: &str =
+    "submit --bench nvshmem.atomic --param op=all --param type=all --format json";
+
+fn four_agents_on_one_gpu(fleet: &Fleet) -> [Process; 4] {
+    let agents = NODES.map(|name| {
+        let mut command = fleet.agent_command(name);
+        Process::start(
+            command
+                .env_remove("CUDA_VISIBLE_DEVICES")
+                .args(["--local-rank", "0"]),
+        )
+    });
+    fleet.wait_until_idle(&NODES);
+    agents
+}
+
+#[track_caller]
+fn assert_every_atomic_between_all(run: &serde_json::Value) {
+    let cells = cells(run, "nvshmem.atomic");
+    for cell in &cells {
+        assert!(cell.is_measured(), "{cell:#?}");
+        assert_eq!(cell.path.as_deref(), Some("same-gpu"));
+    }
+    let rows = run["results"].as_array().unwrap();
+    assert!(rows.iter().all(|row| row["shared"] == true));
+    let distinct = rows
+        .iter()
+        .map(|row| format!("{} {} {}", row["from"], row["to"], row["params"]));
+    assert_eq!(BTreeSet::from_iter(distinct).len(), 6 * CELLS_A_PAIRING);
+    assert_eq!(cells.len(), 6 * CELLS_A_PAIRING);
+}
+
+/// One test, as two fleets on one GPU would clash.
+#[test]
+#[ignore = "needs a GPU and NVSHMEM"]
+fn every_atomic_is_measured_between_four_agents_even_if_a_worker_is_killed() {
+    let fleet = Fleet::serving("");
+    let agents = four_agents_on_one_gpu(&fleet);
+    assert_every_atomic_between_all(&fleet.client(EVERY_ATOMIC).with_code(0).json());
+
+    // Long cells, so that the first pairing is still under way when its first results show.
+    fleet
+        .client(&format!("{EVERY_ATOMIC} --param iterations=30000 --detach"))
+        .with_code(0);
+    let measured = || cells(&fleet.client("show --format json").json(), "nvshmem").len();
+    eventually("the first results", || (measured() > 0).then_some(()));
+    let busy = |agent| Some((agent, Process::children(agent).pop()?));
+    let (agent, worker) = agents.iter().find_map(busy).unwrap();
+    signal(worker, Signal::KILL);
+    assert!(measured() < CELLS_A_PAIRING, "the pairing was already over");
+    agent.wait_for_log("SIGKILL");
+    assert_every_atomic_between_all(&fleet.client("watch --format json").with_code(0).json());
+}
