@@ -186,6 +186,10 @@ impl Attempt {
             _ if ending.reason.is_empty() => format!("{name}: the worker ended without this cell"),
             _ => format!("{name}: {}", ending.reason),
         };
+        // Nobody asked for that, so its agent is being stopped.
+        if cause == Cause::Aborted && !self.is_aborted() {
+            self.disturb(rank);
+        }
         let cell = ending.cell.map(CellId);
         self.endings.push(Ending {
             rank,

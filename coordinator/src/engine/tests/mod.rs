@@ -5,6 +5,7 @@ mod checker;
 mod faults;
 mod model;
 mod pacing;
+mod scripted;
 mod sim;
 
 use std::time::Duration;

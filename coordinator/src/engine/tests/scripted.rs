@@ -1,0 +1,121 @@
+//! One pairing whose agents say exactly what a test tells them to, for what modelled ones never do.
+
+use std::time::Duration;
+
+use fleetmark_proto::v1::{
+    Cause, Ending, Heartbeat, Hello, Measurement, Offer, Report, Seat, agent_message::Kind,
+    coordinator_message,
+};
+
+use super::{secs, sim::LOST_AFTER};
+use crate::{
+    engine::{Action, Engine, Event, LinkId, Work},
+    layout,
+    store::Change,
+    testing::{catalogue, fleet, plan_of},
+};
+
+/// Node n0 has rank 0, and n1 has rank 1.
+struct Pairing {
+    engine: Engine,
+    now: Duration,
+    links: [LinkId; 2],
+    /// In the order in which they started.
+    attempts: Vec<u64>,
+    cells: Vec<Measurement>,
+}
+
+impl Pairing {
+    fn start() -> Self {
+        let mut pairing = Self {
+            engine: Engine::new(1, &[], LOST_AFTER),
+            now: Duration::ZERO,
+            links: [LinkId(0), LinkId(1)],
+            attempts: Vec::new(),
+            cells: Vec::new(),
+        };
+        pairing.connect(0);
+        pairing.connect(1);
+        let layout = layout::build(plan_of("net.pair"), fleet(2, 0), catalogue(1)).unwrap();
+        pairing.tell(Event::Submit(Box::new(Work::new(1, layout))));
+        pairing
+    }
+
+    fn tell(&mut self, event: Event) {
+        for action in self.engine.handle(self.now, event) {
+            match action {
+                Action::Send(_, coordinator_message::Kind::Start(start)) => {
+                    self.attempts.extend(start.seat.map(|seat| seat.attempt));
+                    self.attempts.dedup();
+                }
+                Action::Store(_, Change::Cells(batch)) => {
+                    (self.cells).extend(batch.cells.into_iter().map(|cell| cell.measurement));
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn say(&mut self, rank: usize, message: Kind) {
+        self.tell(Event::Message(self.links[rank], message));
+    }
+
+    fn connect(&mut self, rank: usize) {
+        let offer = |benchmark| Offer {
+            benchmark: Some(benchmark),
+            ..Offer::default()
+        };
+        let hello = Hello {
+            name: format!("n{rank}"),
+            offers: catalogue(1).into_iter().map(offer).collect(),
+            ..Hello::default()
+        };
+        self.links[rank].0 += 2;
+        self.say(rank, Kind::Hello(hello));
+    }
+
+    /// Ends a seat of the latest attempt.
+    fn end(&mut self, rank: usize, cause: Cause) {
+        let report = Report {
+            seat: self.attempts.last().map(|&attempt| Seat {
+                attempt,
+                rank: rank as u32,
+            }),
+            cells: Vec::new(),
+            ending: Some(Ending {
+                cause: cause.into(),
+                ..Ending::default()
+            }),
+        };
+        self.say(rank, Kind::Report(report));
+    }
+
+    /// Both agents stay in touch meanwhile.
+    fn wait(&mut self, seconds: u64) {
+        for _ in 0..seconds {
+            self.now += secs(1);
+            self.say(0, Kind::Heartbeat(Heartbeat {}));
+            self.say(1, Kind::Heartbeat(Heartbeat {}));
+            self.tell(Event::Tick);
+        }
+    }
+}
+
+#[test]
+fn an_agent_that_is_stopped_does_not_use_up_the_second_chance() {
+    let mut pairing = Pairing::start();
+    for cause in [Cause::Aborted, Cause::Aborted, Cause::Signalled] {
+        pairing.end(1, cause);
+        pairing.end(0, Cause::Aborted);
+        pairing.wait(1);
+    }
+    assert_eq!((pairing.attempts.len(), pairing.cells.len()), (4, 0));
+}
+
+#[test]
+fn a_worker_that_fails_because_its_partners_agent_is_stopped_is_not_blamed() {
+    let mut pairing = Pairing::start();
+    pairing.end(1, Cause::Aborted);
+    pairing.end(0, Cause::Unreachable);
+    assert_eq!((pairing.attempts.len(), pairing.cells.len()), (2, 0));
+}
