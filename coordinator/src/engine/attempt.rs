@@ -22,12 +22,15 @@ use super::{
 const DEADLINE_SLACK: Duration = Duration::from_secs(1);
 /// The time that an agent has to answer an Abort, even if the worker cannot be killed.
 const ABORT_GRACE: Duration = Duration::from_secs(8);
+/// An agent that keeps reconnecting is never lost, so it is given that time only so often.
+const MAX_RESENT_ABORTS: u32 = 3;
 
 struct Participant {
     agent: AgentId,
     /// Its payload for the open exchange.
     arrived: Option<Bytes>,
     is_gone: bool,
+    resent_aborts: u32,
 }
 
 pub struct Attempt {
@@ -54,6 +57,7 @@ impl Attempt {
             agent: roster.agent(place),
             arrived: None,
             is_gone: false,
+            resent_aborts: 0,
         };
         let attempt = Self {
             id: world.next_attempt,
@@ -132,9 +136,10 @@ impl Attempt {
     }
 
     /// Sends again what a seat may have missed while its agent was away.
-    pub fn catch_up(&self, rank: usize, was_started: bool, roster: &Roster, world: &mut World) {
+    pub fn catch_up(&mut self, rank: usize, was_started: bool, roster: &Roster, world: &mut World) {
         if self.participants[rank].is_gone {
         } else if self.aborted_at.is_some() {
+            self.participants[rank].resent_aborts += 1;
             self.send_abort(rank, world);
         } else if !was_started {
             self.send_start(rank, roster, world);
@@ -262,6 +267,8 @@ impl Attempt {
         };
         for rank in silent {
             let agent = self.participants[rank].agent;
+            let in_a_hurry =
+                in_a_hurry || self.participants[rank].resent_aborts > MAX_RESENT_ABORTS;
             if world.fleet[agent].link().is_some() {
                 if world.now < world.fleet[agent].linked_at + ABORT_GRACE && !in_a_hurry {
                     continue;

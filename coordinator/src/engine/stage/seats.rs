@@ -73,7 +73,7 @@ impl Stage {
     pub fn catch_up(&mut self, agent: AgentId, held: &[Seat], world: &mut World) {
         self.is_waiting = false;
         for seat in world.fleet[agent].seats() {
-            if let Some(attempt) = self.attempts.get(&seat.attempt) {
+            if let Some(attempt) = self.attempts.get_mut(&seat.attempt) {
                 attempt.catch_up(
                     seat.rank as usize,
                     held.contains(&seat),

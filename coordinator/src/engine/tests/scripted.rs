@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use fleetmark_proto::v1::{
-    Cause, Ending, Heartbeat, Hello, Measurement, Offer, Report, Seat, agent_message::Kind,
+    Cause, Ending, Heartbeat, Hello, Measurement, Offer, Report, Seat, Status, agent_message::Kind,
     coordinator_message,
 };
 
@@ -118,4 +118,17 @@ fn a_worker_that_fails_because_its_partners_agent_is_stopped_is_not_blamed() {
     pairing.end(1, Cause::Aborted);
     pairing.end(0, Cause::Unreachable);
     assert_eq!((pairing.attempts.len(), pairing.cells.len()), (2, 0));
+}
+
+#[test]
+fn an_agent_that_keeps_reconnecting_and_never_reports_does_not_hang_the_run() {
+    let mut pairing = Pairing::start();
+    while pairing.cells.is_empty() {
+        assert!(pairing.now < secs(600), "the job has not ended");
+        pairing.end(0, Cause::Timeout);
+        pairing.wait(3);
+        pairing.connect(1);
+    }
+    assert_eq!(pairing.cells[0].status(), Status::Lost);
+    assert!(pairing.cells[0].reason.starts_with("n1 kept dropping"));
 }
