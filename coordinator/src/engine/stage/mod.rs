@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{hostlist, schedule::Place};
 
-/// An agent that keeps coming and going gets this many passes.
+/// An endpoint that keeps coming and going gets this many passes.
 const MAX_PASSES: u32 = 20;
 
 pub enum Step {
@@ -52,7 +52,8 @@ pub struct Stage {
     group: Group,
     strikes: Strikes,
     lessons: Lessons,
-    passes: u32,
+    /// The further passes that were started for each endpoint.
+    passes: BTreeMap<Place, u32>,
     /// This pass ends the jobs of absent endpoints rather than pass over them.
     is_writing_off: bool,
     /// The endpoints because of which this pass has passed over a job.
@@ -74,7 +75,7 @@ impl Stage {
             group: Group::default(),
             strikes: Strikes::default(),
             lessons: Lessons::default(),
-            passes: 1,
+            passes: BTreeMap::new(),
             is_writing_off: false,
             obstructed: BTreeSet::new(),
             is_waiting: false,
@@ -125,19 +126,21 @@ impl Stage {
 
     /// Fails with the nodes that are away, if there is nothing to do but wait for them.
     fn start_another_pass(&mut self, world: &World) -> Result<(), String> {
-        let mut away = BTreeSet::new();
-        let mut any_is_back = self.cancelled.is_some();
+        let (mut away, mut back, mut hopeless) = (BTreeSet::new(), Vec::new(), Vec::new());
         for &place in &self.obstructed {
             match self.obstacle(place, world) {
-                None => any_is_back = true,
+                None => back.push(place),
                 Some(Obstacle::Away) => drop(away.insert(self.roster.node_name(place))),
-                Some(_) => {}
+                Some(_) => hopeless.push(place),
             }
         }
+        let any_is_back = !back.is_empty() || self.cancelled.is_some();
         if !any_is_back && !away.is_empty() {
             return Err(hostlist::fold(away));
         }
-        self.passes += 1;
+        for place in if any_is_back { back } else { hopeless } {
+            *self.passes.entry(place).or_default() += 1;
+        }
         self.is_writing_off = !any_is_back;
         self.obstructed.clear();
         self.turns.start_again(&self.progress);
@@ -217,7 +220,7 @@ impl Stage {
             return Ok(None);
         };
         let is_final = self.is_writing_off && !matches!(obstacle, Obstacle::Away);
-        if !is_final && self.passes < MAX_PASSES {
+        if !is_final && self.passes.get(&place).is_none_or(|&n| n < MAX_PASSES) {
             return Err(place);
         }
         let Obstacle::SetAside(witnesses) = obstacle else {

@@ -234,3 +234,16 @@ fn the_deadline_ends_a_run_and_says_so() {
             .all(|(_, cell)| cell.reason.contains("deadline of 1s"))
     );
 }
+
+#[test]
+fn agents_that_come_back_one_by_one_are_all_waited_for() {
+    let mut sim = Sim::new(fleet(30, 1), 1, plan_of("host.local"), 0);
+    sim.at(ms(40), Fault::KillCoordinator);
+    sim.at(ms(60), Fault::StartCoordinator);
+    for agent in 0..30 {
+        sim.at(ms(50), Fault::KillAgent(agent));
+        sim.at(secs(1 + agent as u64), Fault::StartAgent(agent));
+    }
+    sim.run(LOST_AFTER);
+    assert_eq!(sim.checker.count(Status::Ok), 30);
+}
