@@ -283,6 +283,10 @@ impl Attempt {
     }
 
     fn time_out(&mut self, roster: &Roster, world: &mut World) {
+        // Then the wait was only for the other end's side of the story.
+        if (self.endings.iter()).any(|ending| ending.cause == Cause::PartnerGone) {
+            return self.abort(world);
+        }
         let reason = self.late_for_exchange(roster).unwrap_or_else(|| {
             let timeout = humantime::format_duration(roster.timeout);
             format!("the job did not end within {timeout}: raise --timeout if it needs longer")

@@ -132,3 +132,15 @@ fn an_agent_that_keeps_reconnecting_and_never_reports_does_not_hang_the_run() {
     assert_eq!(pairing.cells[0].status(), Status::Lost);
     assert!(pairing.cells[0].reason.starts_with("n1 kept dropping"));
 }
+
+#[test]
+fn a_broken_connection_that_one_end_misses_is_not_called_a_time_out() {
+    let mut pairing = Pairing::start();
+    for _ in 0..2 {
+        pairing.end(0, Cause::PartnerGone);
+        pairing.wait(10);
+        pairing.end(1, Cause::Aborted);
+    }
+    assert_eq!(pairing.attempts.len(), 2);
+    assert_eq!(pairing.cells[0].status(), Status::Failed);
+}
