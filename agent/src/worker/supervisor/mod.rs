@@ -240,7 +240,14 @@ impl Supervisor {
             (_, Some(status)) => (Cause::Exited, child::describe(status)),
             (_, None) => (Cause::Exited, "began to exit".into()),
         };
-        (cause, format!("the worker {what} {doing}{unreaped}"))
+        let advice = match cause {
+            Cause::Timeout => "; raise --timeout if it needs longer",
+            _ => "",
+        };
+        (
+            cause,
+            format!("the worker {what} {doing}{unreaped}{advice}"),
+        )
     }
 
     fn doing(&self) -> String {

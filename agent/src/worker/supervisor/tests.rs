@@ -173,6 +173,7 @@ async fn a_time_out_says_what_the_worker_was_doing() {
     for (worker, doing) in workers {
         let (_, ending) = worker.end().await;
         assert_ending(&ending, Cause::Timeout, doing);
+        assert_ending(&ending, Cause::Timeout, "raise --timeout");
         assert!(ending.reason.len() < 1024);
     }
 }
