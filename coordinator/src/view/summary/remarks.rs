@@ -146,8 +146,10 @@ impl Group<'_> {
         let Some(&most) = self.nodes.values().max() else {
             return String::new();
         };
+        let is_in_every_cell = most == self.cells;
+        let least = if is_in_every_cell { most } else { most / 2 + 1 };
         let (often, seldom): (Vec<_>, Vec<_>) =
-            self.nodes.iter().partition(|node| *node.1 > most / 2);
+            self.nodes.iter().partition(|node| *node.1 >= least);
         let fold = |nodes: &[(&usize, &u64)]| {
             words::nodes(nodes.iter().map(|node| &*layout.nodes[*node.0].name))
         };
@@ -155,7 +157,7 @@ impl Group<'_> {
             format!(" on {}", self.example_ends)
         } else if seldom.is_empty() {
             format!(" on {}", fold(&often))
-        } else if often.len() == 1 && most == self.cells {
+        } else if is_in_every_cell {
             format!(" on {} with {}", fold(&often), fold(&seldom))
         } else {
             format!(" mostly on {}, also {}", fold(&often), fold(&seldom))

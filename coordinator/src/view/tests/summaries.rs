@@ -66,6 +66,15 @@ fn a_lost_node_is_set_apart_from_its_partners() {
 }
 
 #[test]
+fn a_partner_that_lost_more_cells_than_another_does_not_share_the_blame() {
+    let sample = Sample::new(3, 0, Scope::Pair, &["add"]).measure(|_, from, to| match (from, to) {
+        (2, _) | (0, 2) => Measurement::missing(Status::Lost, "absent"),
+        _ => ok(1.0),
+    });
+    assert_holds(&sample.text(), "3 cells lost: demo.ping on n3 with n[1-2]");
+}
+
+#[test]
 fn a_flood_of_reasons_is_cut_short_and_hides_no_failure() {
     let sample =
         Sample::new(30, 0, Scope::Pair, &["add"]).measure(|_, from, to| match (from, to) {
