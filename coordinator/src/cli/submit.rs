@@ -1,9 +1,9 @@
 //! `coordinator submit`.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use clap::Args;
-use fleetmark_proto::v1::{Agent, AgentState};
+use fleetmark_proto::v1::{Agent, AgentState, Plan};
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -14,7 +14,7 @@ use super::{
     output::{Output, say},
     request::{PlanArgs, Request},
 };
-use crate::view;
+use crate::{layout, view};
 
 /// A shorter wait for agents is not worth a word.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
@@ -40,11 +40,7 @@ impl Submit {
         let Request { plan, wait } = self.plan.resolve()?;
         let mut client = Client::connect(self.remote).await?;
         if plan.wanted_agents > 0 {
-            let wanted = plan.wanted_agents as usize;
-            let awaited = |agents: &[Agent]| {
-                wanted.saturating_sub(agents.iter().filter(|agent| is_usable(agent)).count())
-            };
-            wait_for_agents(&mut client, wait, awaited).await?;
+            wait_for_agents(&mut client, wait, |agents| awaited(&plan, agents)).await?;
         }
         if self.dry_run {
             let layout = client.preview(&plan).await?;
@@ -66,6 +62,18 @@ impl Submit {
 
 pub fn is_usable(agent: &Agent) -> bool {
     matches!(agent.state(), AgentState::Idle | AgentState::Busy)
+}
+
+/// How many more agents the plan waits for. If it names its nodes, no others count.
+fn awaited(plan: &Plan, agents: &[Agent]) -> usize {
+    let named: HashSet<String> = layout::named_nodes(plan).into_iter().collect();
+    let mut wanted = plan.wanted_agents as usize;
+    if !named.is_empty() {
+        wanted = wanted.min(named.len());
+    }
+    let counts =
+        |agent: &&Agent| is_usable(agent) && (named.is_empty() || named.contains(&agent.name));
+    wanted.saturating_sub(agents.iter().filter(counts).count())
 }
 
 /// Waits until `awaited` counts no more agents to come, or until `limit` has passed.
@@ -97,5 +105,29 @@ pub async fn wait_for_agents(
         // Asking ever less often adds a twentieth to the wait, and spares a large fleet.
         let pause = (waited / 20).clamp(Duration::from_millis(5), Duration::from_secs(1));
         sleep(pause.min(limit - waited)).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn agents_outside_the_named_nodes_do_not_end_the_wait() {
+        let agents = ["a", "b", "c"].map(|name| Agent {
+            name: name.into(),
+            state: AgentState::Idle.into(),
+            ..Agent::default()
+        });
+        for (nodes, wanted_agents, left) in
+            [("", 4, 1), ("a d", 2, 1), ("d e", 1, 1), ("a b", 5, 0)]
+        {
+            let plan = Plan {
+                nodes: nodes.split_whitespace().map(Into::into).collect(),
+                wanted_agents,
+                ..Plan::default()
+            };
+            assert_eq!(awaited(&plan, &agents), left, "{nodes}");
+        }
     }
 }
