@@ -51,7 +51,7 @@ fn every_atomic_is_measured_between_four_agents_even_if_a_worker_is_killed() {
 
     // Long cells, so that the first pairing is still under way when its first results show.
     fleet
-        .client(&format!("{EVERY_ATOMIC} --param iterations=30000 --detach"))
+        .client(&format!("{EVERY_ATOMIC} --param iterations=60000 --detach"))
         .with_code(0);
     let measured = || cells(&fleet.client("show --format json").json(), "nvshmem").len();
     eventually("the first results", || (measured() > 0).then_some(()));

@@ -1,5 +1,7 @@
 //! What NVSHMEM's start-up log tells. No call of the library gives its transport or its NIC.
 
+use std::collections::BTreeSet;
+
 /// Words that mark a line of trouble, which NVSHMEM often logs as mere information.
 const TROUBLE: [&str; 7] = [
     "fail",
@@ -29,7 +31,7 @@ fn is_information(line: &str) -> bool {
 }
 
 fn is_banner(line: &str) -> bool {
-    ["NVSHMEM configuration", "NVSHMEM v", "  "]
+    ["NVSHMEM configuration", "NVSHMEM v", "  ", "\t"]
         .iter()
         .any(|start| line.starts_with(start))
 }
@@ -46,69 +48,66 @@ pub(super) fn proxy_transport(log: &str) -> Option<String> {
 
 /// The NICs of the IBGDA transport or else of the proxy's, such as `mlx5_0:1`.
 pub(super) fn nics(log: &str, ibgda: bool) -> Option<String> {
-    let lines = || {
-        log.lines()
-            .filter(|line| line.contains("ibgda.cpp") == ibgda)
-    };
-    let mut nics: Vec<&str> = lines()
-        .filter_map(|line| {
-            after(line, "device used ")
-                .or_else(|| after(after_all(line, "Selected provider ")?, ", nic "))
-        })
-        .collect();
-    let ports = ports(lines());
-    let mut names: Vec<String> = Vec::new();
-    nics.sort_unstable();
-    nics.dedup();
-    for nic in nics {
+    let of_ibgda = |line: &str| line.contains("ibgda.cpp") || line.contains("IBGDA:");
+    let lines: Vec<&str> = log.lines().filter(|line| of_ibgda(line) == ibgda).collect();
+    let ports = ports(&lines);
+    let with_port = |nic: &str| {
         let mut own = ports.iter().filter(|(device, _)| *device == nic);
-        names.push(match (own.next(), own.next()) {
+        match (own.next(), own.next()) {
             (Some((_, port)), None) => format!("{nic}:{port}"),
             _ => nic.to_owned(),
-        });
+        }
+    };
+    let named: BTreeSet<&str> = lines.iter().filter_map(|line| nic_named_in(line)).collect();
+    if !named.is_empty() {
+        return Some(Vec::from_iter(named.into_iter().map(with_port)).join(","));
     }
-    if names.is_empty() {
-        // Later releases only give an index into the ports, and not even that if there is one.
-        let index = log
-            .lines()
-            .find_map(|line| after(line, "setting dev_id = ")?.parse().ok());
-        let index = index.or((ports.len() == 1).then_some(0));
-        let (device, port) = ports.get::<usize>(index?)?;
-        names.push(format!("{device}:{port}"));
-    }
-    Some(names.join(","))
+    // Later releases only give an index into the ports, and not even that if there is one.
+    let index = lines
+        .iter()
+        .find_map(|line| after(line, "setting dev_id = ")?.parse().ok());
+    let (device, port) = ports.get::<usize>(index.or((ports.len() == 1).then_some(0))?)?;
+    Some(format!("{device}:{port}"))
+}
+
+fn nic_named_in(line: &str) -> Option<&str> {
+    let of_libfabric = || after(line.split_once("Selected provider ")?.1, ", nic ");
+    after(line, "device used ").or_else(of_libfabric)
 }
 
 /// The devices and ports that a transport could choose from, in its own order.
-fn ports<'a>(lines: impl Iterator<Item = &'a str> + Clone) -> Vec<(&'a str, &'a str)> {
+fn ports<'a>(lines: &[&'a str]) -> Vec<(&'a str, &'a str)> {
     let device_named = |id: &str| {
         let mut devices = lines
-            .clone()
+            .iter()
             .filter(|line| line.contains("Enumerated IB devices"));
         after(
             devices.find(|line| after(line, "device id=") == Some(id))?,
             "name=",
         )
     };
-    lines
-        .clone()
-        .filter(|line| line.contains("Ordered list of devices for assignment - "))
-        .filter_map(|line| {
-            Some((
-                device_named(after(line, "device id=")?)?,
-                after(line, "port_num=")?,
-            ))
-        })
-        .collect()
+    let port = |line: &&'a str| {
+        Some((
+            device_named(after(line, "device id=")?)?,
+            after(line, "port_num=")?,
+        ))
+    };
+    let listed = lines
+        .iter()
+        .filter(|line| line.contains("Ordered list of devices for assignment - "));
+    // If IBGDA's lines are not marked as its own, its list follows the proxy's.
+    let first_list = listed
+        .enumerate()
+        .take_while(|(at, line)| after(line, "idx=") == Some(&at.to_string()));
+    first_list
+        .map(|(_, line)| port(line))
+        .collect::<Option<_>>()
+        .unwrap_or_default()
 }
 
 /// The word that follows `mark`.
 fn after<'a>(line: &'a str, mark: &str) -> Option<&'a str> {
-    after_all(line, mark)?.split([' ', ',']).next()
-}
-
-fn after_all<'a>(line: &'a str, mark: &str) -> Option<&'a str> {
-    Some(line.split_once(mark)?.1)
+    line.split_once(mark)?.1.split([' ', ',']).next()
 }
 
 #[cfg(test)]
@@ -149,6 +148,10 @@ n01:7:7 [0] NVSHMEM INFO Successfully initialized the transport: IBGDA. It will 
         assert_eq!(nics(&log, true).unwrap(), "mlx5_3,mlx5_4");
         assert_eq!(nics(&log, false).unwrap(), "mlx5_2:1");
         assert_eq!(proxy_transport(&log).unwrap(), "ibrc");
+
+        let unmarked = [IBRC, IBRC, USED, IBGDA].concat().replace(".cpp", "");
+        assert_eq!(nics(&unmarked, true).unwrap(), "mlx5_3,mlx5_4");
+        assert_eq!(nics(&unmarked, false).unwrap(), "mlx5_2:1");
     }
 
     #[test]

@@ -56,8 +56,9 @@ impl Settings {
             ours.extend(ipv6.then_some(("BOOTSTRAP_UID_SOCK_FAMILY", "AF_INET6")));
         }
         if !self.asks_for_a_log() {
-            // Only the log names the transport and the NIC.
-            ours.extend([("DEBUG", "INFO"), ("DEBUG_SUBSYS", "INIT,TRANSPORT")]);
+            // Only the log names the transport and the NIC. `1` means INFO to all but the
+            // bootstrap, whose chatter could not be told from its errors.
+            ours.extend([("DEBUG", "1"), ("DEBUG_SUBSYS", "INIT,TRANSPORT")]);
         }
         match transport {
             "auto" => {}
