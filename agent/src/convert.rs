@@ -5,9 +5,9 @@ use std::{collections::BTreeMap, time::Duration};
 use fleetmark_kernels::{
     benchmark::{Benchmark, Better, Kind, Parameter, Scope},
     catalogue::BENCHMARKS,
-    inventory::{Gpu, Inventory, Nic},
+    inventory::{Gpu, Inventory, Nic, PcieLink},
     job::{Cell, Job, Site, Stop},
-    measurement::{End, Miss, Outcome},
+    measurement::{End, GpuConditions, KernelLaunch, KernelTotals, Miss, Outcome, Profile},
     stats::Stats,
 };
 use fleetmark_proto::{MAX_REASON_BYTES, v1};
@@ -41,6 +41,7 @@ fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
         scope: i32::from(match setup.scope {
             Scope::Local => v1::Scope::Local,
             Scope::Pair => v1::Scope::Pair,
+            Scope::PairInNode => v1::Scope::PairInNode,
         }),
         on_gpu: setup.on_gpu,
         holds_host: setup.holds_host,
@@ -51,6 +52,7 @@ fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
             name: benchmark.name.into(),
             params: params.iter().map(sweep).collect(),
         }),
+        without_gpu: benchmark.without_gpu.as_ref().map(sweep),
     }
 }
 
@@ -59,6 +61,7 @@ fn parameter(parameter: &Parameter) -> v1::Parameter {
         Kind::Choice(choices) => (v1::ParameterKind::Choice, owned(choices), 0, 0),
         Kind::Count { min, max } => (v1::ParameterKind::Count, Vec::new(), min, max),
         Kind::Bytes { min, max } => (v1::ParameterKind::Bytes, Vec::new(), min, max),
+        Kind::Text { max_bytes } => (v1::ParameterKind::Text, Vec::new(), 0, max_bytes),
     };
     v1::Parameter {
         name: parameter.name.into(),
@@ -99,12 +102,16 @@ fn gpu(gpu: Gpu) -> v1::Gpu {
         memory_bytes: gpu.memory_bytes,
         numa_node: gpu.numa_node,
         mig: gpu.mig,
-        pcie: gpu.pcie.map(|link| v1::PcieLink {
-            generation: link.generation,
-            max_generation: link.max_generation,
-            width: link.width,
-            max_width: link.max_width,
-        }),
+        pcie: gpu.pcie.map(pcie),
+    }
+}
+
+fn pcie(link: PcieLink) -> v1::PcieLink {
+    v1::PcieLink {
+        generation: link.generation,
+        max_generation: link.max_generation,
+        width: link.width,
+        max_width: link.max_width,
     }
 }
 
@@ -149,6 +156,7 @@ pub fn job(start: v1::Start, site: Site) -> Result<Job, String> {
         gpu_uuid: Some(start.gpu_uuid).filter(|uuid| !uuid.is_empty()),
         timeout: Duration::from_millis(start.timeout_ms.into()),
         site,
+        profile: start.profile,
     })
 }
 
@@ -174,7 +182,15 @@ pub fn finite(outcome: Outcome) -> Outcome {
         ("max", stats.max),
         ("stddev", stats.stddev),
     ];
-    match figures.iter().find(|(_, x)| !(*x as f32).is_finite()) {
+    let metrics = measurement
+        .metrics
+        .iter()
+        .map(|(name, &x)| (name.as_str(), x));
+    let wrong = figures
+        .into_iter()
+        .chain(metrics)
+        .find(|(_, x)| !(*x as f32).is_finite());
+    match wrong {
         None => Ok(measurement),
         Some((name, x)) => Err(Miss::Error(format!(
             "the measurement's {name} is {x:e}, which no working timer gives"
@@ -193,6 +209,12 @@ pub fn measurement(outcome: Outcome) -> v1::Measurement {
             warnings: measured.warnings.iter().map(|text| reason(text)).collect(),
             from: end(measured.from),
             to: end(measured.to),
+            metrics: measured
+                .metrics
+                .into_iter()
+                .map(|(name, x)| (name, x as f32))
+                .collect(),
+            timer: measured.timer.unwrap_or_default(),
             ..Measurement::default()
         },
         Err(Miss::Skipped(why)) => Measurement::missing(Status::Skipped, reason(&why)),
@@ -217,7 +239,42 @@ fn end(end: End) -> Option<v1::End> {
     (end != End::default()).then(|| v1::End {
         nic: end.nic.unwrap_or_default(),
         address: end.address.unwrap_or_default(),
+        gpu: end.gpu.map(conditions),
     })
+}
+
+fn conditions(gpu: GpuConditions) -> v1::GpuConditions {
+    v1::GpuConditions {
+        sm_clock_mhz: gpu.sm_clock_mhz,
+        memory_clock_mhz: gpu.memory_clock_mhz,
+        throttle_reasons: gpu.throttle_reasons,
+        pcie: gpu.pcie.map(pcie),
+        numa_node: gpu.numa_node,
+        cpu_numa_nodes: gpu.cpu_numa_nodes,
+        ecc_corrected: gpu.ecc_corrected,
+        ecc_uncorrected: gpu.ecc_uncorrected,
+    }
+}
+
+pub fn profile(profile: Profile) -> v1::Profile {
+    let ns = |time: Duration| time.as_nanos() as u64;
+    let totals = |kernel: KernelTotals| v1::KernelTotals {
+        name: reason(&kernel.name),
+        count: kernel.count,
+        min_ns: ns(kernel.min),
+        max_ns: ns(kernel.max),
+        total_ns: ns(kernel.total),
+    };
+    let launch = |launch: KernelLaunch| v1::KernelLaunch {
+        kernel: launch.kernel as u32,
+        start_ns: ns(launch.start),
+        duration_ns: ns(launch.duration),
+    };
+    v1::Profile {
+        backend: profile.backend,
+        kernels: profile.kernels.into_iter().map(totals).collect(),
+        launches: profile.launches.into_iter().map(launch).collect(),
+    }
 }
 
 fn reason(text: &str) -> String {

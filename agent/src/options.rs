@@ -32,6 +32,10 @@ pub struct Options {
     /// Where compiled kernels are kept [default: the user's cache folder]
     #[arg(long, value_name = "DIR")]
     cache_dir: Option<PathBuf>,
+    /// Let plans run their own CUDA source here, with gpu.kernel
+    #[arg(long)]
+    allow_user_kernels: bool,
+
     /// Take only GPU number N, modulo the number of GPUs
     #[arg(long, value_name = "N")]
     pub(crate) local_rank: Option<usize>,
@@ -55,6 +59,7 @@ impl Options {
             nvshmem_home: self.nvshmem_home.clone(),
             cuda_home: self.cuda_home.clone(),
             cache_dir: self.cache_dir.clone(),
+            allow_user_kernels: self.allow_user_kernels,
         }
     }
 }

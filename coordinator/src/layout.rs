@@ -198,13 +198,19 @@ fn stages(specs: &[Spec], benchmarks: &[Benchmark]) -> Result<Vec<Stage>, Layout
             .filter(|parameter| parameter.part_of_setup)
             .filter_map(|parameter| spec.params.get_key_value(&parameter.name))
             .collect();
+        let needs_no_gpu = (benchmark.without_gpu.iter()).any(|sweep| {
+            spec.params
+                .get(&sweep.name)
+                .is_some_and(|value| sweep.values.contains(value))
+        });
+        let on_gpu = benchmark.on_gpu && !needs_no_gpu;
         let stage = *by_setup
-            .entry((&benchmark.setup, setup_values))
+            .entry((&benchmark.setup, setup_values, on_gpu))
             .or_insert_with(|| {
                 stages.push(Stage {
                     specs: Vec::new(),
                     scope: benchmark.scope,
-                    on_gpu: benchmark.on_gpu,
+                    on_gpu,
                     holds_host: benchmark.holds_host,
                     holds_network: benchmark.holds_network,
                 });

@@ -18,8 +18,13 @@ pub struct Benchmark {
     pub setup: &'static Setup,
     pub parameters: &'static [Parameter],
     /// The parameters that the default plan changes, or `None` if it leaves the benchmark out.
-    pub in_default_plan: Option<&'static [(&'static str, &'static [&'static str])]>,
+    pub in_default_plan: Option<&'static [Sweep]>,
+    /// With one of these values it needs no GPU after all, and runs once for each node.
+    pub without_gpu: Option<Sweep>,
 }
+
+/// A parameter's name, and some of its values.
+pub type Sweep = (&'static str, &'static [&'static str]);
 
 /// What the cells of one job share: where they run, what they hold, and the code that runs them.
 #[derive(Debug)]
@@ -47,6 +52,8 @@ pub enum Scope {
     Local,
     /// Two workers, one on each endpoint, that measure both directions.
     Pair,
+    /// As `Pair`, between the GPUs of one node only. Each worker can open both GPUs.
+    PairInNode,
 }
 
 #[derive(Debug)]
@@ -66,4 +73,5 @@ pub enum Kind {
     Choice(&'static [&'static str]),
     Count { min: u64, max: u64 },
     Bytes { min: u64, max: u64 },
+    Text { max_bytes: u64 },
 }

@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{catalogue, measurement::Outcome};
+use crate::{
+    catalogue,
+    measurement::{Outcome, Profile},
+};
 
 /// One participant's share of a job. Every participant has the same cells in the same order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,6 +20,8 @@ pub struct Job {
     /// The time that the whole job has. Its own waits give up sooner, so that they can say why.
     pub timeout: Duration,
     pub site: Site,
+    /// Trace the kernels that it launches.
+    pub profile: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -40,6 +45,8 @@ pub struct Site {
     pub cuda_home: Option<PathBuf>,
     /// Where compiled kernels are kept. By default, the user's cache folder.
     pub cache_dir: Option<PathBuf>,
+    /// A plan's own CUDA source may run here.
+    pub allow_user_kernels: bool,
 }
 
 /// A running job's link to the other participants and to whoever wants its results.
@@ -57,7 +64,18 @@ pub trait Crew {
 
     /// Hands over a cell's outcome.
     fn report(&mut self, cell: u32, outcome: Outcome);
+
+    /// Hands over the job's profile, once, if it asked for one.
+    fn profiled(&mut self, _profile: Profile) {}
+
+    /// A way for another thread to end the job, and its process, at once, if there is one.
+    fn escape(&self) -> Option<Escape> {
+        None
+    }
 }
+
+/// See [`Crew::escape`].
+pub type Escape = Box<dyn Fn(Stop) + Send + Sync>;
 
 /// Why a job stopped before its last cell.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]

@@ -1,8 +1,10 @@
 //! What measuring one cell gives.
 
+use std::{collections::BTreeMap, time::Duration};
+
 use serde::{Deserialize, Serialize};
 
-use crate::stats::Stats;
+use crate::{inventory::PcieLink, stats::Stats};
 
 /// How one cell ended.
 pub type Outcome = Result<Measurement, Miss>;
@@ -17,6 +19,10 @@ pub struct Measurement {
     pub warnings: Vec<String>,
     pub from: End,
     pub to: End,
+    /// Further figures, each named with its unit, such as `device_time_us`.
+    pub metrics: BTreeMap<String, f64>,
+    /// What timed it, where there is a choice: `cupti`, `events` or `host`.
+    pub timer: Option<String>,
 }
 
 /// What one end of a measurement used.
@@ -26,6 +32,51 @@ pub struct End {
     pub nic: Option<String>,
     /// The address at which its partner reached it.
     pub address: Option<String>,
+    pub gpu: Option<GpuConditions>,
+}
+
+/// What may explain a GPU's result. `None` is what could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct GpuConditions {
+    pub sm_clock_mhz: Option<u32>,
+    pub memory_clock_mhz: Option<u32>,
+    /// Why the clocks were held back, such as `power-cap`.
+    pub throttle_reasons: Vec<String>,
+    pub pcie: Option<PcieLink>,
+    pub numa_node: Option<u32>,
+    /// Where the measuring process's CPUs are.
+    pub cpu_numa_nodes: Vec<u32>,
+    /// Since the driver was loaded.
+    pub ecc_corrected: Option<u64>,
+    pub ecc_uncorrected: Option<u64>,
+}
+
+/// The kernels that one worker launched.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Profile {
+    /// `cupti`, `events` or `host`.
+    pub backend: String,
+    pub kernels: Vec<KernelTotals>,
+    /// The first 10,000. The totals cover all.
+    pub launches: Vec<KernelLaunch>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelTotals {
+    pub name: String,
+    pub count: u64,
+    pub min: Duration,
+    pub max: Duration,
+    pub total: Duration,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KernelLaunch {
+    /// An index into the profile's kernels.
+    pub kernel: usize,
+    /// From the start of profiling.
+    pub start: Duration,
+    pub duration: Duration,
 }
 
 /// Why a cell has no value, though the job goes on.

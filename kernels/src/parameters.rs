@@ -53,6 +53,8 @@ impl Kind {
         match self {
             Self::Choice(choices) if choices.contains(&value) => Ok(()),
             Self::Choice(choices) => Err(format!("one of {}", choices.join(", "))),
+            Self::Text { max_bytes } if value.len() as u64 <= max_bytes => Ok(()),
+            Self::Text { max_bytes } => Err(format!("at most {max_bytes} bytes")),
             Self::Count { min, max } | Self::Bytes { min, max } => match value.parse() {
                 Ok(number) if (min..=max).contains(&number) => Ok(()),
                 _ => Err(format!("a whole number from {min} to {max}")),

@@ -53,6 +53,7 @@ pub fn pairing<T: Send>(cells: &[Cell], worker: impl Fn(Job, TestCrew) -> T + Sy
         let job = Job {
             rank,
             nodes: vec!["a".into(), "b".into()],
+            profile: false,
             gpu_uuid: None,
             cells: cells.into(),
             timeout: Duration::from_secs(60),

@@ -61,6 +61,7 @@ fn be_pe(rank: usize) {
     let job = Job {
         rank,
         nodes: vec!["first".into(), "second".into()],
+        profile: false,
         gpu_uuid: Some(gpus[rank * (gpus.len() - 1)].uuid.clone()),
         cells: every_cell(),
         timeout: TIMEOUT,

@@ -126,7 +126,7 @@ impl<W: Workers> Agent<W> {
             }
             Event::Stuck(reason) => warn!("{reason}"),
             Event::Freed => info!("a worker that was stuck has gone"),
-            Event::Arrived { .. } | Event::Measured(_) => {}
+            Event::Arrived { .. } | Event::Measured(_) | Event::Profiled(_) => {}
         }
         self.ledger.on_event(worker, event, Instant::now())
     }

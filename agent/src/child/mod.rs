@@ -34,7 +34,7 @@ use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
 use output::Output;
 pub use parent::{Parent, Sender, die, main};
 
-const MAX_LINE_BYTES: usize = 1 << 20;
+const MAX_LINE_BYTES: usize = 4 << 20;
 /// How long a dead child's socket and output are read, if something else keeps them open.
 const DRAIN: Duration = Duration::from_millis(500);
 

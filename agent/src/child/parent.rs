@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     os::{fd::AsFd, unix::net::UnixStream},
     process::{self, ExitCode},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use rustix::process::{Signal, getpid, kill_process_group, set_parent_process_death_signal};
@@ -71,10 +71,14 @@ impl Parent {
 }
 
 /// The writing side of the socket to the agent.
+#[derive(Clone)]
 pub struct Sender(Arc<UnixStream>);
 
 impl Sender {
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
+        // Two threads' lines must not mix.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock();
         self.0.as_ref().write_all(&super::line(message)?)
     }
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use fleetmark_proto::v1::{
-    Arrive, Ending, Measured, Release, Report, Seat, Start, agent_message::Kind,
+    Arrive, Ending, Measured, Profile, Release, Report, Seat, Start, agent_message::Kind,
 };
 
 use super::Action;
@@ -27,6 +27,7 @@ pub struct Entry {
     /// Empty if it uses none.
     pub gpu: String,
     pub state: State,
+    pub profile: Option<Profile>,
     exchanges: u32,
     open_exchange: Option<Arrive>,
     cells: Vec<Measured>,
@@ -42,6 +43,7 @@ impl Entry {
             seat,
             gpu: start.gpu_uuid.clone(),
             state: State::Waiting(start),
+            profile: None,
             exchanges: 0,
             open_exchange: None,
             cells: Vec::new(),
@@ -124,13 +126,15 @@ impl Entry {
 
     fn report(&mut self) -> Action {
         let unsent = mem::replace(&mut self.cells_sent, self.cells.len())..;
+        let ending = match &self.state {
+            State::Ended(ending) => Some(ending.clone()),
+            _ => None,
+        };
         Action::Send(Kind::Report(Report {
             seat: Some(self.seat),
             cells: self.cells[unsent].to_vec(),
-            ending: match &self.state {
-                State::Ended(ending) => Some(ending.clone()),
-                _ => None,
-            },
+            profile: ending.as_ref().and_then(|_| self.profile.clone()),
+            ending,
         }))
     }
 }

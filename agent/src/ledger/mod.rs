@@ -87,6 +87,7 @@ impl Ledger {
                 self.actions.push(entry.arrive(payload, group));
             }
             (Event::Measured(measured), Some(entry)) => entry.record(*measured),
+            (Event::Profiled(profile), Some(entry)) => entry.profile = Some(profile),
             (Event::Ended(ending), Some(entry)) => self.actions.push(entry.end(ending)),
             (Event::Ended(_), None) => drop(self.dying.remove(&worker)),
             (Event::Stuck(reason), entry) => {
@@ -96,7 +97,7 @@ impl Ledger {
                 }
             }
             (Event::Freed, _) => drop(self.stuck.remove(&worker)),
-            (Event::Arrived { .. } | Event::Measured(_), None) => {}
+            (Event::Arrived { .. } | Event::Measured(_) | Event::Profiled(_), None) => {}
         }
         self.settle(now)
     }
@@ -160,8 +161,8 @@ impl Ledger {
                 self.remember(seat);
                 Action::Send(agent_message::Kind::Report(Report {
                     seat: Some(seat),
-                    cells: Vec::new(),
                     ending: Some(aborted),
+                    ..Report::default()
                 }))
             }
         };

@@ -4,7 +4,7 @@ mod process;
 mod protocol;
 mod supervisor;
 
-use fleetmark_proto::v1::{Cause, Ending, Measured, Start};
+use fleetmark_proto::v1::{Cause, Ending, Measured, Profile, Start};
 use tokio::sync::mpsc;
 
 pub use process::serve;
@@ -44,6 +44,7 @@ pub enum Event {
         group: bool,
     },
     Measured(Box<Measured>),
+    Profiled(Profile),
     /// It cannot be killed, for this reason, and holds its GPU until it is `Freed`.
     Stuck(String),
     Ended(Ending),

@@ -8,8 +8,8 @@ use std::{
 };
 
 use fleetmark_kernels::{
-    job::{Crew, Stop},
-    measurement::Outcome,
+    job::{Crew, Escape, Stop},
+    measurement::{Outcome, Profile},
 };
 use fleetmark_proto::MAX_PAYLOAD_BYTES;
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
@@ -120,6 +120,18 @@ impl Crew for AgentCrew {
     fn report(&mut self, cell: u32, outcome: Outcome) {
         // JSON cannot carry a NaN.
         self.say(Said::Outcome(cell, Box::new(convert::finite(outcome))));
+    }
+
+    fn profiled(&mut self, profile: Profile) {
+        self.say(Said::Profiled(profile));
+    }
+
+    fn escape(&self) -> Option<Escape> {
+        let agent = self.agent.clone();
+        Some(Box::new(move |stop| {
+            let _ = agent.send(&Said::Finished(Some(stop)));
+            die()
+        }))
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fleetmark_kernels::{
     job::{Job, Stop},
-    measurement::Outcome,
+    measurement::{Outcome, Profile},
 };
 use serde::{Deserialize, Serialize};
 
@@ -33,6 +33,7 @@ pub enum Said {
     },
     WorkingOn(Option<u32>),
     Outcome(u32, Box<Outcome>),
+    Profiled(Profile),
     /// Its last word: why it stopped early, if it did.
     Finished(Option<Stop>),
 }

@@ -39,6 +39,7 @@ pub struct Attempt {
     pub job: Job,
     pub claim: Claim,
     pub measured_any: bool,
+    pub started: Duration,
     /// What it was started with: all participants must have the same, however late.
     cells: Vec<CellId>,
     participants: Vec<Participant>,
@@ -67,6 +68,7 @@ impl Attempt {
             job,
             claim,
             measured_any: false,
+            started: world.now,
             exchange: 0,
             last_payloads: Vec::new(),
             deadline: world.now + roster.timeout,
@@ -117,6 +119,7 @@ impl Attempt {
             cells: self.cells.iter().map(cell).collect(),
             timeout_ms: self.deadline.saturating_sub(world.now).as_millis().max(1) as u32,
             grouped: roster.pace == Pace::Lockstep,
+            profile: roster.profile,
         };
         world.send(self.participants[rank].agent, Kind::Start(start));
     }

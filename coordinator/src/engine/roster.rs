@@ -2,7 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetmark_proto::v1::{self, Gpu, Layout, Measurement, Pace, Scope, Status};
+use fleetmark_proto::v1::{
+    self, Gpu, JobProfile, Layout, Measurement, Pace, Profile, Scope, Status,
+};
+use prost::Message;
 
 use super::{
     World,
@@ -17,7 +20,17 @@ use crate::{
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
 
+const MAX_PROFILE_BYTES: usize = 2 << 20;
+
+/// A run had been going for `elapsed` when the engine's time was `at`.
+#[derive(Clone, Copy)]
+pub struct Clock {
+    pub at: Duration,
+    pub elapsed: Duration,
+}
+
 pub struct Roster {
+    clock: Clock,
     run: u32,
     layout: Arc<Layout>,
     stage: usize,
@@ -27,6 +40,7 @@ pub struct Roster {
     benchmarks: Vec<String>,
     pub pace: Pace,
     pub timeout: Duration,
+    pub profile: bool,
     is_default_plan: bool,
 }
 
@@ -46,7 +60,13 @@ pub struct Claim {
 }
 
 impl Roster {
-    pub fn new(run: u32, layout: Arc<Layout>, stage: usize, agents: Arc<[AgentId]>) -> Self {
+    pub fn new(
+        run: u32,
+        layout: Arc<Layout>,
+        stage: usize,
+        agents: Arc<[AgentId]>,
+        clock: Clock,
+    ) -> Self {
         let no_plan = v1::Plan::default();
         let plan = layout.plan.as_ref().unwrap_or(&no_plan);
         let mut benchmarks: Vec<String> = (layout.stages[stage].specs.iter())
@@ -55,11 +75,13 @@ impl Roster {
         benchmarks.dedup();
         Self {
             pace: plan.pace(),
+            profile: plan.profile,
             timeout: match plan.timeout_ms {
                 0 => DEFAULT_TIMEOUT,
                 ms => Duration::from_millis(ms.into()),
             },
             is_default_plan: plan.benchmarks.is_empty(),
+            clock,
             run,
             layout,
             stage,
@@ -105,7 +127,7 @@ impl Roster {
 
     /// Ends the cells that the job's agents say they cannot run.
     pub fn skip_unsupported(&self, id: JobId, job: &mut Job, world: &mut World) {
-        let is_alone = self.stage().scope() == Scope::Pair && !id.is_pairing();
+        let is_alone = self.stage().scope() != Scope::Local && !id.is_pairing();
         let lacks_gpu = self.stage().on_gpu && id.places().any(|place| place.gpu().is_none());
         let marks = Marks {
             shared: false,
@@ -133,7 +155,7 @@ impl Roster {
             None => Some("the agent is too old to have this benchmark: upgrade it"),
             Some(reason) if !reason.is_empty() => Some(reason.as_str()),
             Some(_) if self.stage().on_gpu && place.gpu().is_none() => {
-                Some("the node had no GPU when the run was submitted")
+                Some("this needs a GPU, and the node has none")
             }
             Some(_) => None,
         };
@@ -200,6 +222,27 @@ impl Roster {
         } else {
             real.iter()
                 .find(|gpu| gpu.pci_address == wanted.pci_address)
+        }
+    }
+
+    /// Stores the profile of a worker that was started at `started`.
+    pub fn keep_profile(
+        &self,
+        place: Place,
+        profile: Profile,
+        started: Duration,
+        world: &mut World,
+    ) {
+        if self.profile && profile.encoded_len() <= MAX_PROFILE_BYTES {
+            let profile = JobProfile {
+                endpoint: Some(place.endpoint(self.node_name(place))),
+                stage: self.stage as u32,
+                profile: Some(profile),
+                offset_us: (started + self.clock.elapsed)
+                    .saturating_sub(self.clock.at)
+                    .as_micros() as u64,
+            };
+            world.outbox.store(self.run, Change::Profile(profile));
         }
     }
 

@@ -8,7 +8,7 @@ use super::{
     World,
     fleet::{AgentId, Presence},
     job::Progress,
-    roster::Roster,
+    roster::{Clock, Roster},
     stage::{Stage, Step},
 };
 use crate::store::{Batch, Change};
@@ -179,6 +179,10 @@ impl Run {
             self.work.layout.clone(),
             index,
             self.agents.clone(),
+            Clock {
+                at: self.started.unwrap_or(world.now),
+                elapsed: self.work.elapsed,
+            },
         );
         let mut stage = Stage::new(roster, std::mem::take(&mut self.work.progress[index]));
         if let Some(reason) = &self.work.cancelled_for {

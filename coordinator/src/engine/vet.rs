@@ -51,6 +51,7 @@ pub fn measurement(mut measurement: Measurement) -> Measurement {
         Status::Ok => measurement.reason.clear(),
         _ => {
             (measurement.value, measurement.stats) = (None, None);
+            measurement.metrics.clear();
             if measurement.reason.is_empty() {
                 measurement.reason = "the agent gave no reason: see its log".into();
             }
@@ -69,6 +70,7 @@ fn is_finite(measurement: &Measurement) -> bool {
     let value = measurement.value.unwrap_or(f32::NAN);
     [value, s.min, s.p50, s.mean, s.p99, s.max, s.stddev]
         .iter()
+        .chain(measurement.metrics.values())
         .all(|number| number.is_finite())
 }
 

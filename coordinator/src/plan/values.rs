@@ -7,8 +7,12 @@ use super::spelling;
 
 /// The values that `text` stands for, or what is wrong with it.
 pub fn canonical(parameter: &Parameter, text: &str) -> Result<Vec<String>, String> {
-    let text = text.trim();
+    let (verbatim, text) = (text, text.trim());
     let (number, unit) = match parameter.kind() {
+        ParameterKind::Text if verbatim.len() as u64 <= parameter.max => {
+            return Ok(vec![verbatim.to_owned()]);
+        }
+        ParameterKind::Text => return Err(format!("it may have at most {} bytes", parameter.max)),
         ParameterKind::Choice => return choose(&parameter.choices, text),
         ParameterKind::Count => (count(text)?, ""),
         ParameterKind::Bytes => (size(text)?, " bytes"),

@@ -106,11 +106,13 @@ impl Schedule {
         };
         let plan = layout.plan.as_ref();
         let pattern = plan.map(|plan| plan.pattern()).unwrap_or_default();
-        if stage.scope() == Scope::Pair {
+        let is_local = !matches!(stage.scope(), Scope::Pair | Scope::PairInNode);
+        if !is_local {
             let listed = plan.map_or(&[][..], |plan| &plan.pairs);
-            schedule.phases = schedule.pair_up(&layout.nodes, pattern, listed);
+            let across_nodes = stage.scope() == Scope::Pair;
+            schedule.phases = schedule.pair_up(&layout.nodes, pattern, listed, across_nodes);
         }
-        if stage.scope() != Scope::Pair || pattern != Pattern::Listed {
+        if is_local || pattern != Pattern::Listed {
             // In a pair stage, such a job is there to say that the endpoint had no partner.
             let mut alone = Table::new(schedule.places.len());
             for index in (0..schedule.places.len()).filter(|&i| schedule.next(i, 0).is_none()) {
@@ -121,24 +123,46 @@ impl Schedule {
         schedule
     }
 
-    fn pair_up(&self, nodes: &[Node], pattern: Pattern, listed: &[Pair]) -> Vec<Phase> {
+    fn pair_up(
+        &self,
+        nodes: &[Node],
+        pattern: Pattern,
+        listed: &[Pair],
+        across_nodes: bool,
+    ) -> Vec<Phase> {
         let count = self.places.len();
         let rail = rails::of_places(nodes, &self.places);
-        let by_rail = group_by(count, |index| rail[index]);
+        let by_rail = group_by(
+            count,
+            |index| if across_nodes { rail[index] } else { index },
+        );
         let by_node = group_by(count, |index| self.places[index].node());
         let circles = |groups| Phase::Circles(Circles::new(count, groups));
         match pattern {
-            Pattern::All => vec![circles(by_rail), circles(by_node)],
-            Pattern::Full => vec![circles(vec![(0..count).collect()])],
+            Pattern::Full if across_nodes => vec![circles(vec![(0..count).collect()])],
+            Pattern::All | Pattern::Full => vec![circles(by_rail), circles(by_node)],
             Pattern::Quick => vec![
                 Phase::Table(Table::sample(count, &by_rail, QUICK_ROUNDS.0)),
                 Phase::Table(Table::sample(count, &by_node, QUICK_ROUNDS.1)),
             ],
-            Pattern::Listed => vec![Phase::Table(self.listed(listed, &by_node, &rail))],
+            Pattern::Listed => {
+                let in_one_node = |pair: &Pair| {
+                    pair.a.as_ref().map(|a| &a.node) == pair.b.as_ref().map(|b| &b.node)
+                };
+                let listed = listed
+                    .iter()
+                    .filter(|pair| across_nodes || in_one_node(pair));
+                vec![Phase::Table(self.listed(listed, &by_node, &rail))]
+            }
         }
     }
 
-    fn listed(&self, pairs: &[Pair], by_node: &[Vec<usize>], rail: &[usize]) -> Table {
+    fn listed<'a>(
+        &self,
+        pairs: impl Iterator<Item = &'a Pair>,
+        by_node: &[Vec<usize>],
+        rail: &[usize],
+    ) -> Table {
         let nodes: HashMap<&str, &[usize]> = (self.names.iter().map(String::as_str))
             .zip(by_node.iter().map(Vec::as_slice))
             .collect();

@@ -160,3 +160,28 @@ fn a_thousand_nodes_of_eight_gpus_are_counted_without_being_listed() {
     let schedule = schedule_of(fleet(1024, 8), plan(Pattern::All), true);
     assert_eq!((schedule.jobs(), schedule.rounds()), (4_218_880, 1030));
 }
+
+#[test]
+fn pairs_in_a_node_never_leave_it() {
+    for (pattern, count) in [
+        (Pattern::All, 18),
+        (Pattern::Full, 18),
+        (Pattern::Quick, 12),
+    ] {
+        let stage = Stage {
+            scope: Scope::PairInNode.into(),
+            on_gpu: true,
+            ..Stage::default()
+        };
+        let layout = Layout {
+            plan: Some(plan(pattern)),
+            nodes: fleet(3, 4),
+            ..Layout::default()
+        };
+        let pairs = pairs(&Schedule::new(&layout, &stage));
+        assert!(
+            pairs.len() == count && pairs.iter().all(|(a, b)| a[..2] == b[..2]),
+            "{pairs:?}"
+        );
+    }
+}

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fleetmark_proto::v1::{
-    AgentList, BenchmarkList, Layout, ListRequest, ResultPage, ResultsRequest, Run, RunList,
-    RunRequest, SubmitRequest, runs_server::Runs,
+    AgentList, BenchmarkList, Layout, ListRequest, ProfilePage, ResultPage, ResultsRequest, Run,
+    RunList, RunRequest, SubmitRequest, runs_server::Runs,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -150,6 +150,14 @@ impl Runs for RunService {
         let ResultsRequest { run, after } = request.into_inner();
         self.storage
             .call(move |writer| writer.store().results(run, after))
+            .await
+            .map(Response::new)
+    }
+
+    async fn list_profiles(&self, request: Request<ResultsRequest>) -> Reply<ProfilePage> {
+        let ResultsRequest { run, after } = request.into_inner();
+        self.storage
+            .call(move |writer| writer.store().profiles(run, after))
             .await
             .map(Response::new)
     }

@@ -11,7 +11,7 @@ use std::{
     time::Duration,
 };
 
-use fleetmark_proto::v1::{Measurement, RunState};
+use fleetmark_proto::v1::{JobProfile, Measurement, RunState};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 pub use self::write::Writer;
@@ -63,6 +63,7 @@ impl From<prost::DecodeError> for StoreError {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Cells(Batch),
+    Profile(JobProfile),
     /// Its state, and why or what it waits for.
     State(RunState, String),
     /// It has been told to stop, for this reason, and is writing off its cells.

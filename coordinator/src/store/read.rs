@@ -2,7 +2,9 @@
 
 use std::collections::{HashMap, hash_map::Entry};
 
-use fleetmark_proto::v1::{CellResult, End, Layout, Measurement, ResultPage, Run};
+use fleetmark_proto::v1::{
+    CellResult, End, JobProfile, Layout, Measurement, ProfilePage, ResultPage, Run,
+};
 use prost::Message;
 use rusqlite::{OptionalExtension, Row};
 
@@ -80,6 +82,24 @@ impl Store {
         Ok(ResultPage { results, cursor })
     }
 
+    /// As [`results`](Self::results), for profiles.
+    pub fn profiles(&self, run: u32, after: u64) -> Result<ProfilePage, StoreError> {
+        let run = self.resolve(run)?;
+        let select = "SELECT key, profile FROM profiles WHERE key > ?1 AND key <= ?2";
+        let mut select = self.connection.prepare_cached(select)?;
+        let mut rows =
+            select.query([after, schema::LAST_NUMBER].map(|number| schema::key(run, number)))?;
+        let (mut profiles, mut cursor, mut bytes) = (Vec::new(), after, 0);
+        while bytes < PAGE_BYTES
+            && let Some(row) = rows.next()?
+        {
+            let profile: JobProfile = decode(row, 1)?;
+            (cursor, bytes) = (schema::number(row.get(0)?), bytes + profile.encoded_len());
+            profiles.push(profile);
+        }
+        Ok(ProfilePage { profiles, cursor })
+    }
+
     /// Visits every batch of a run, in the order in which they were stored.
     pub fn for_each_batch(&self, run: u32, mut visit: impl FnMut(Batch)) -> Result<(), StoreError> {
         let mut after = 0;
@@ -147,13 +167,16 @@ impl<'a> Notes<'a> {
     }
 
     fn restore(&mut self, cell: StoredCell) -> Result<Cell, StoreError> {
-        let measurement = Measurement {
+        let mut measurement = Measurement {
             value: cell.value,
             stats: cell.stats,
             from: self.get::<End>(cell.from)?,
             to: self.get::<End>(cell.to)?,
             ..self.get(cell.note)?.unwrap_or_default()
         };
+        for (metric, value) in measurement.metrics.values_mut().zip(cell.metrics) {
+            *metric = value;
+        }
         Ok(Cell {
             spec: cell.spec,
             reversed: cell.reversed,

@@ -27,6 +27,10 @@ const STEPS: &[M] = &[M::up(
         key INTEGER PRIMARY KEY,    -- run << 36 | number
         note BLOB NOT NULL          -- what many cells have in common
     ) STRICT;
+    CREATE TABLE profiles (
+        key INTEGER PRIMARY KEY,    -- run << 36 | order of arrival
+        profile BLOB NOT NULL       -- fleetmark.v1.JobProfile
+    ) STRICT;
     CREATE TABLE starts (epoch INTEGER NOT NULL) STRICT;
     INSERT INTO starts VALUES (0);",
 )];
@@ -77,4 +81,7 @@ pub struct StoredCell {
     pub value: Option<f32>,
     #[prost(message, optional, tag = "7")]
     pub stats: Option<Stats>,
+    /// The values of the note's metrics, in the order of their names.
+    #[prost(float, repeated, tag = "8")]
+    pub metrics: Vec<f32>,
 }

@@ -21,6 +21,7 @@ fn measured(a: usize, b: usize) -> Batch {
     let end = |node: usize| End {
         nic: "mlx5_3:1".into(),
         address: format!("10.0.{}.{}", node / 256, node % 256),
+        gpu: None,
     };
     let measurement = Measurement {
         value: Some(9.45),
@@ -34,6 +35,11 @@ fn measured(a: usize, b: usize) -> Batch {
             stddev: 0.21,
         }),
         path: "ibgda".into(),
+        metrics: [
+            ("time_us".into(), a as f32),
+            ("device_time_us".into(), b as f32),
+        ]
+        .into(),
         from: Some(end(b)),
         to: Some(end(a)),
         ..Measurement::missing(Status::Ok, "")

@@ -136,6 +136,7 @@ struct OpenRun {
     run: Run,
     last_batch: u64,
     last_note: u64,
+    last_profile: u64,
     known_notes: HashMap<Vec<u8>, u64>,
     known_note_bytes: usize,
 }
@@ -154,6 +155,7 @@ impl OpenRun {
             run: store.run(id)?,
             last_batch: last("batches")?,
             last_note: last("notes")?,
+            last_profile: last("profiles")?,
             known_notes: HashMap::new(),
             known_note_bytes: 0,
         })
@@ -162,6 +164,14 @@ impl OpenRun {
     fn apply(&mut self, connection: &Connection, change: Change) -> rusqlite::Result<()> {
         match change {
             Change::Cells(batch) => self.insert(connection, batch)?,
+            Change::Profile(profile) => {
+                self.last_profile += 1;
+                let key = schema::key(self.run.id, self.last_profile);
+                connection.execute(
+                    "INSERT INTO profiles VALUES (?1, ?2)",
+                    params![key, profile.encode_to_vec()],
+                )?;
+            }
             Change::State(state, reason) => {
                 self.run.set_state(state);
                 self.run.reason = reason;
@@ -213,6 +223,7 @@ impl OpenRun {
             reversed: cell.reversed,
             value: rest.value.take(),
             stats: rest.stats.take(),
+            metrics: rest.metrics.values_mut().map(std::mem::take).collect(),
             from: self.note(connection, rest.from.take())?,
             to: self.note(connection, rest.to.take())?,
             note: self.note(connection, Some(rest))?,

@@ -54,6 +54,7 @@ impl Link {
         let local = End {
             nic: network.interface_of(address).map(str::to_owned),
             address: Some(address.to_string()),
+            gpu: None,
         };
         wire.send(&local)?;
         Ok(Self {

@@ -110,6 +110,7 @@ impl Pairing {
             warnings: self.warnings.clone(),
             from: self.here.clone(),
             to: self.there.clone(),
+            ..Measurement::default()
         }
     }
 

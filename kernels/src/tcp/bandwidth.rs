@@ -43,6 +43,7 @@ pub(crate) static BANDWIDTH: Benchmark = Benchmark {
         TIME_LIMIT,
     ],
     in_default_plan: Some(&[]),
+    without_gpu: None,
 };
 
 /// The first transfer's length, which even a very slow link carries in a moment.

@@ -40,6 +40,7 @@ pub(crate) static LATENCY: Benchmark = Benchmark {
         TIME_LIMIT,
     ],
     in_default_plan: Some(&[]),
+    without_gpu: None,
 };
 
 /// Untimed round trips, which may take a quarter of the time limit.

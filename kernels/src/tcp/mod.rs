@@ -130,5 +130,6 @@ fn summarise(samples: Samples, link: &Link) -> Outcome {
         warnings: samples.warnings,
         from: link.local_end(),
         to: link.remote_end(),
+        ..Measurement::default()
     })
 }

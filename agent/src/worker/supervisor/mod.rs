@@ -190,6 +190,7 @@ impl Supervisor {
                 let measured = Box::new(Measured { cell, measurement });
                 self.port.tell(Event::Measured(measured));
             }
+            Said::Profiled(profile) => self.port.tell(Event::Profiled(convert::profile(profile))),
             Said::Finished(stop) => self.last_word = Some(stop.map_or(Ok(()), Err)),
         }
     }

@@ -63,6 +63,7 @@ impl Worker {
         let job = Job {
             rank: 0,
             nodes: vec!["a".into()],
+            profile: false,
             gpu_uuid: None,
             cells: (0..3).map(cell).collect(),
             timeout,

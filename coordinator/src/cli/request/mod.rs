@@ -63,6 +63,9 @@ pub struct PlanArgs {
     /// Run one job at a time
     #[arg(long)]
     serial: bool,
+    /// Trace the kernels that the benchmarks launch
+    #[arg(long)]
+    profile: bool,
     /// The time limit for one job, such as 90s
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     timeout: Option<Duration>,
@@ -116,6 +119,7 @@ impl PlanArgs {
             deadline_ms: args.deadline.unwrap_or_default().as_millis().try_into()?,
             label: args.label.unwrap_or_default(),
             wanted_agents: args.wait_for.unwrap_or(0),
+            profile: args.profile,
         };
         plan::check(&plan)?;
         let wait = args.wait_timeout.unwrap_or(DEFAULT_WAIT);
@@ -126,6 +130,7 @@ impl PlanArgs {
     fn over(mut self, mut file: Self) -> Self {
         file.params.retain(|sweep| !self.sets_aside(&sweep.name));
         self.params.append(&mut file.params);
+        self.profile |= file.profile;
         if self.bench.is_empty() {
             self.bench = file.bench;
         }

@@ -63,6 +63,10 @@ impl Stage {
         };
         self.roster.end(job, &mut attempt.job, marks, ended, world);
         if let Some(ending) = report.ending {
+            if let Some(profile) = report.profile {
+                self.roster
+                    .keep_profile(job.place(rank), profile, attempt.started, world);
+            }
             attempt.end_seat(rank, ending, &self.roster, world);
             self.leave_group(id, world);
             self.settle(id, world);

@@ -147,6 +147,7 @@ impl Worker {
             seat: self.start.seat,
             cells: self.measured.clone(),
             ending: self.ending.clone(),
+            profile: None,
         })
     }
 }

@@ -23,6 +23,7 @@ fn a_run_is_written_as_the_contract_says() {
         from: Some(End {
             nic: "mlx5_0".into(),
             address: "10.0.0.1".into(),
+            gpu: None,
         }),
         ..ok(9.45)
     };

@@ -72,6 +72,7 @@ pub(crate) static ATOMIC: Benchmark = Benchmark {
         TRANSPORT,
     ],
     in_default_plan: Some(&[]),
+    without_gpu: None,
 };
 
 /// One cell. The "from" end measures it while the other serves it.

@@ -137,8 +137,8 @@ impl Sim {
                     agent,
                     agent_message::Kind::Report(Report {
                         seat: abort.seat,
-                        cells: Vec::new(),
                         ending,
+                        ..Report::default()
                     }),
                 );
             }
