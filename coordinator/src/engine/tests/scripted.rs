@@ -77,6 +77,7 @@ impl Pairing {
     /// Ends a seat of the latest attempt.
     fn end(&mut self, rank: usize, cause: Cause) {
         let report = Report {
+            profile: None,
             seat: self.attempts.last().map(|&attempt| Seat {
                 attempt,
                 rank: rank as u32,
