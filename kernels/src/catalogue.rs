@@ -1,9 +1,14 @@
 //! Every benchmark there is.
 
-use crate::{benchmark::Benchmark, nvshmem, tcp};
+use crate::{benchmark::Benchmark, gpu, nvshmem, tcp};
 
 /// The catalogue, in the order in which a plan runs it.
-pub static BENCHMARKS: &[&Benchmark] = &[&nvshmem::ATOMIC, &tcp::LATENCY, &tcp::BANDWIDTH];
+pub static BENCHMARKS: &[&Benchmark] = &[
+    &gpu::LAUNCH,
+    &nvshmem::ATOMIC,
+    &tcp::LATENCY,
+    &tcp::BANDWIDTH,
+];
 
 /// Looks a benchmark up by its full name.
 pub fn find(name: &str) -> Option<&'static Benchmark> {

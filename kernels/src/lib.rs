@@ -5,8 +5,9 @@
 pub mod benchmark;
 pub mod catalogue;
 mod compiler;
-mod cuda;
+pub mod cuda;
 mod dynamic;
+mod gpu;
 mod installs;
 pub mod inventory;
 pub mod job;
@@ -18,3 +19,4 @@ pub mod stats;
 mod tcp;
 #[cfg(test)]
 mod test_crew;
+pub mod timing;

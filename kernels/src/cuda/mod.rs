@@ -1,23 +1,38 @@
-//! A small safe layer over the CUDA driver, which is loaded at run time.
+//! A small layer over the CUDA driver, which is loaded at run time: enough to load a kernel, give
+//! it memory and launch it. For the rest, hand [`Gpu::raw_stream`] to any other CUDA binding.
 
 #![allow(unsafe_code)]
 
+mod buffer;
+mod events;
 mod memory;
 mod module;
 
-use std::{sync::Arc, time::Duration};
+use std::{cell::OnceCell, ffi::c_void, sync::Arc};
 
-use cudarc::driver::{CudaContext, CudaEvent, CudaStream, DriverError, result, sys};
+use cudarc::driver::{CudaContext, CudaStream, DriverError, result, sys};
 
-pub(crate) use self::{memory::Memory, module::Module};
-use crate::{inventory::Driver, job::Stop};
+pub(crate) use self::memory::Memory;
+pub use self::{
+    buffer::Buffer,
+    module::{Argument, Kernel, Module, Shape},
+};
+use crate::{inventory::Driver, job::Stop, measurement::Miss};
 
+/// Why something could not be done on a GPU.
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum Error {
-    #[error("CUDA no longer shows {0}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES")]
-    NoSuchGpu(String),
+#[non_exhaustive]
+pub enum Error {
+    /// There is no usable driver, or no such GPU.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("CUDA could not {action}: out of memory; ask for less, or see `nvidia-smi`")]
+    OutOfMemory { action: &'static str },
     #[error("CUDA could not {action}: {cause}")]
     Call { action: &'static str, cause: String },
+    /// The caller asked for something impossible.
+    #[error("{0}")]
+    Invalid(String),
 }
 
 impl From<Error> for Stop {
@@ -26,31 +41,70 @@ impl From<Error> for Stop {
     }
 }
 
+impl From<Error> for Miss {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::OutOfMemory { .. } | Error::Unavailable(_) => Self::Skipped(error.to_string()),
+            Error::Call { .. } | Error::Invalid(_) => Self::Error(error.to_string()),
+        }
+    }
+}
+
 /// Says what a failed driver call was meant to do.
-fn failed_to(action: &'static str) -> impl Fn(DriverError) -> Error {
+pub(crate) fn failed_to(action: &'static str) -> impl Fn(DriverError) -> Error {
     move |error| {
+        if error.0 == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY {
+            return Error::OutOfMemory { action };
+        }
         let text = error.error_string().unwrap_or(c"unknown error");
         let cause = format!("{} ({:?})", text.to_string_lossy(), error.0);
         Error::Call { action, cause }
     }
 }
 
-/// One GPU or MIG slice, whose primary context is current on the thread that opened it.
-pub(crate) struct Gpu {
-    context: Arc<CudaContext>,
-    stream: Arc<CudaStream>,
+/// One GPU or MIG slice, with its primary context and one stream.
+pub struct Gpu {
+    pub(crate) context: Arc<CudaContext>,
+    pub(crate) stream: Arc<CudaStream>,
+    uuid: String,
+    stopwatch: OnceCell<events::Stopwatch>,
 }
 
 impl Gpu {
-    /// Opens the GPU that `nvidia-smi` calls `GPU-…` or `MIG-…`.
-    pub fn open(_loaded: &Driver, uuid: &str) -> Result<Self, Error> {
+    /// Opens the GPU that `nvidia-smi` calls `GPU-…` or `MIG-…`, and makes it this thread's.
+    pub fn open(uuid: &str) -> Result<Self, Error> {
+        Driver::load().map_err(Error::Unavailable)?;
         result::init().map_err(failed_to("start"))?;
-        let ordinal = ordinal_of(uuid)
-            .map_err(failed_to("list the GPUs"))?
-            .ok_or_else(|| Error::NoSuchGpu(uuid.to_owned()))?;
+        let ordinal = ordinal_of(uuid).map_err(failed_to("list the GPUs"))?;
+        let ordinal = ordinal.ok_or_else(|| {
+            Error::Unavailable(format!(
+                "CUDA does not show {uuid}; check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+            ))
+        })?;
         let context = CudaContext::new(ordinal).map_err(failed_to("open the GPU"))?;
         let stream = context.new_stream().map_err(failed_to("make a stream"))?;
-        Ok(Self { context, stream })
+        Ok(Self {
+            context,
+            stream,
+            uuid: uuid.to_owned(),
+            stopwatch: OnceCell::new(),
+        })
+    }
+
+    /// Opens a GPU by its place in PCI order among those that this process sees.
+    pub fn nth(index: usize) -> Result<Self, Error> {
+        let gpus = crate::inventory::visible_gpus().map_err(Error::Unavailable)?;
+        let gpu = gpus.get(index).ok_or_else(|| {
+            Error::Unavailable(format!(
+                "there is no GPU {index}: CUDA shows {}",
+                gpus.len()
+            ))
+        })?;
+        Self::open(&gpu.uuid)
+    }
+
+    pub fn uuid(&self) -> &str {
+        &self.uuid
     }
 
     /// The architecture as compilers spell it, such as `sm_90`.
@@ -62,30 +116,27 @@ impl Gpu {
         Ok(format!("sm_{major}{minor}"))
     }
 
-    /// Waits for everything that has been launched.
+    /// The `CUstream` (or `cudaStream_t`) on which work must be queued to be timed.
+    pub fn raw_stream(&self) -> *mut c_void {
+        self.stream.cu_stream().cast()
+    }
+
+    /// Waits for everything that has been queued on the stream.
     pub fn wait(&self) -> Result<(), Error> {
         self.stream.synchronize().map_err(failed_to("run a kernel"))
     }
 
-    /// Times what `launch` queues with a pair of events, which also count the launch itself.
-    pub fn time(&self, launch: impl FnOnce() -> Result<(), Error>) -> Result<Duration, Error> {
-        let failed = failed_to("time a kernel");
-        let (start, end) = (self.timing_event()?, self.timing_event()?);
-        start.record(&self.stream).map_err(&failed)?;
-        launch()?;
-        end.record(&self.stream).map_err(&failed)?;
-        self.wait()?;
-        let milliseconds = start.elapsed_ms(&end).map_err(&failed)?;
-        Ok(Duration::from_secs_f64(
-            f64::from(milliseconds.max(0.0)) / 1e3,
-        ))
+    pub(crate) fn attribute(&self, which: sys::CUdevice_attribute) -> Result<u32, Error> {
+        let value = self.context.attribute(which);
+        Ok(value.map_err(failed_to("describe the GPU"))?.unsigned_abs())
     }
+}
 
-    fn timing_event(&self) -> Result<CudaEvent, Error> {
-        self.context
-            .new_event(Some(sys::CUevent_flags::CU_EVENT_DEFAULT))
-            .map_err(failed_to("make an event"))
-    }
+/// Makes a context this thread's, for calls that take none. A thread may have several GPUs open.
+fn enter(context: &CudaContext) -> Result<(), Error> {
+    context
+        .bind_to_thread()
+        .map_err(failed_to("select the GPU"))
 }
 
 fn ordinal_of(uuid: &str) -> Result<Option<usize>, DriverError> {

@@ -74,6 +74,12 @@ impl Survey {
     }
 }
 
+/// The GPUs that CUDA shows this process, in PCI order, or the reason that there is none.
+pub(crate) fn visible_gpus() -> Result<Vec<Gpu>, String> {
+    let devices = Driver::load()?.devices()?;
+    Ok(gpus::describe(devices, &Nvml::load(), &Root::real()))
+}
+
 /// What tells this host from every other, until it reboots.
 pub(crate) fn boot_id() -> String {
     host::boot_id(&Root::real())

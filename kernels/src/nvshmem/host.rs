@@ -164,7 +164,7 @@ impl Pe {
         // SAFETY: the kernel takes the address of two words.
         unsafe {
             self.module
-                .kernel(c"read_route")?
+                .kernel("read_route")?
                 .launch_one_thread(out.address())
         }?;
         gpu.wait()?;

@@ -125,7 +125,7 @@ impl Pairing {
 fn prepare(job: &Job, uuid: &str) -> Result<(Gpu, NvshmemKit, Cubin), Stop> {
     let driver = Driver::load().map_err(Stop::Skipped)?;
     let kit = NvshmemKit::find(&job.site, driver.major_version()).map_err(Stop::Skipped)?;
-    let gpu = Gpu::open(&driver, uuid)?;
+    let gpu = Gpu::open(uuid)?;
     let cubin = program(&kit, &gpu.architecture()?).cached(&job.site, job.timeout / 2);
     Ok((gpu, kit, cubin.map_err(Stop::Error)?))
 }

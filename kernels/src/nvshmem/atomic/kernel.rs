@@ -78,7 +78,7 @@ fn run(
         slot_words: SLOT_WORDS as u32,
         pe: pairing.partner as i32,
     };
-    let kernel = pairing.pe.module.kernel(c"atomics")?;
+    let kernel = pairing.pe.module.kernel("atomics")?;
     // SAFETY: the layouts match, the slots are in the heap, and a record has room for every step
     // and outlives the wait that ends the timing.
     pairing

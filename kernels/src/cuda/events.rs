@@ -1,0 +1,153 @@
+//! Timing by a pair of events, behind a gate that keeps the host's queueing out.
+
+use std::{
+    sync::atomic::{AtomicU32, Ordering::SeqCst},
+    time::Duration,
+};
+
+use cudarc::driver::{CudaEvent, CudaStream, result, sys};
+
+use super::{Error, Gpu, Module, Shape, enter, failed_to};
+
+/// How long the gate holds the stream for the host. Work that waits for the GPU costs this much.
+const PATIENCE: Duration = Duration::from_millis(250);
+
+pub(super) struct Stopwatch {
+    start: Event,
+    end: Event,
+    gate: Module,
+    flags: Flags,
+}
+
+impl Gpu {
+    /// Times what `work` queues with a pair of events, which also count the launch itself.
+    pub(crate) fn time<E: From<Error>>(
+        &self,
+        work: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Duration, E> {
+        let (start, end) = (Event::new(&self.stream)?, Event::new(&self.stream)?);
+        start.record(&self.stream)?;
+        work()?;
+        end.record(&self.stream)?;
+        Ok(end.since(&start)?)
+    }
+
+    /// Like [`time`](Self::time), but the stream is held until all is queued, so the host's delays
+    /// stay out. The work must have run once before, and must not wait for the GPU.
+    #[allow(dead_code)]
+    pub(crate) fn time_gated<E: From<Error>>(
+        &self,
+        work: impl FnOnce() -> Result<(), E>,
+    ) -> Result<Duration, E> {
+        let watch = self.stopwatch()?;
+        self.gated(|| watch.bracket(self, work))?;
+        Ok(watch.end.since(&watch.start)?)
+    }
+
+    /// Holds the stream while `queue` runs, then waits for it. Says whether the gate held: it gives
+    /// way when `queue` waits for the GPU, and stays open where launches block.
+    pub(crate) fn gated<E: From<Error>>(
+        &self,
+        queue: impl FnOnce() -> Result<(), E>,
+    ) -> Result<bool, E> {
+        if launches_block() {
+            queue()?;
+            self.wait()?;
+            return Ok(false);
+        }
+        let Stopwatch { gate, flags, .. } = self.stopwatch()?;
+        let [open, gave_way] = flags.words();
+        open.store(0, SeqCst);
+        gave_way.store(0, SeqCst);
+        let (words, patience) = (flags.0 as u64, PATIENCE.as_nanos() as u64);
+        let kernel = gate.kernel("fleetmark_harness_gate")?;
+        // SAFETY: the gate takes these two, and the flags outlive it: we wait for it below.
+        unsafe { kernel.launch(Shape::linear(1, 1), &[&words, &patience]) }?;
+        let queued = queue();
+        open.store(1, SeqCst);
+        self.wait()?;
+        queued.map(|()| gave_way.load(SeqCst) == 0)
+    }
+
+    fn stopwatch(&self) -> Result<&Stopwatch, Error> {
+        if let Some(watch) = self.stopwatch.get() {
+            return Ok(watch);
+        }
+        let watch = Stopwatch {
+            start: Event::new(&self.stream)?,
+            end: Event::new(&self.stream)?,
+            gate: Module::from_ptx(self, include_str!("gate.ptx"))?,
+            flags: Flags::new(self)?,
+        };
+        Ok(self.stopwatch.get_or_init(|| watch))
+    }
+}
+
+impl Stopwatch {
+    fn bracket<E: From<Error>>(
+        &self,
+        gpu: &Gpu,
+        work: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.start.record(&gpu.stream)?;
+        work()?;
+        Ok(self.end.record(&gpu.stream)?)
+    }
+}
+
+fn launches_block() -> bool {
+    std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1")
+}
+
+/// A moment on a GPU's clock.
+pub(crate) struct Event(CudaEvent);
+
+impl Event {
+    pub fn new(stream: &CudaStream) -> Result<Self, Error> {
+        let timing = Some(sys::CUevent_flags::CU_EVENT_DEFAULT);
+        let event = stream.context().new_event(timing);
+        event.map(Self).map_err(failed_to("make an event"))
+    }
+
+    pub fn record(&self, stream: &CudaStream) -> Result<(), Error> {
+        self.0.record(stream).map_err(failed_to("record an event"))
+    }
+
+    /// Waits for both events.
+    pub fn since(&self, start: &Self) -> Result<Duration, Error> {
+        let milliseconds = start.0.elapsed_ms(&self.0);
+        let milliseconds = milliseconds.map_err(failed_to("run a kernel"))?.max(0.0);
+        Ok(Duration::from_secs_f64(f64::from(milliseconds) / 1e3))
+    }
+}
+
+/// Two words of pinned memory, which have one address for the host and the GPU.
+struct Flags(*mut [AtomicU32; 2]);
+
+// SAFETY: it owns its memory, which any thread may use and free.
+unsafe impl Send for Flags {}
+
+impl Flags {
+    fn new(gpu: &Gpu) -> Result<Self, Error> {
+        enter(&gpu.context)?;
+        // SAFETY: the memory is as long as two words, aligned to a page, and zeroed before use.
+        unsafe {
+            let words = result::malloc_host(size_of::<[u32; 2]>(), sys::CU_MEMHOSTALLOC_DEVICEMAP)
+                .map_err(failed_to("pin host memory"))?;
+            words.cast::<[u32; 2]>().write([0; 2]);
+            Ok(Self(words.cast()))
+        }
+    }
+
+    fn words(&self) -> &[AtomicU32; 2] {
+        // SAFETY: the memory lives as long as `self`.
+        unsafe { &*self.0 }
+    }
+}
+
+impl Drop for Flags {
+    fn drop(&mut self) {
+        // SAFETY: it came from `malloc_host`, and the driver waits for kernels that use it.
+        let _ = unsafe { result::free_host(self.0.cast()) };
+    }
+}
