@@ -15,9 +15,21 @@ import time
 from dataclasses import dataclass
 from statistics import mean, median, stdev
 
-OPS = (
-    "inc fetch_inc add fetch_add and fetch_and or fetch_or xor fetch_xor set swap compare_swap"
-).split()
+OPS = [
+    "inc",
+    "fetch_inc",
+    "add",
+    "fetch_add",
+    "and",
+    "fetch_and",
+    "or",
+    "fetch_or",
+    "xor",
+    "fetch_xor",
+    "set",
+    "swap",
+    "compare_swap",
+]
 TYPES = 4
 PAIRINGS = 10
 TIMEOUT_SECONDS = 180

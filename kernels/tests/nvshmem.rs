@@ -103,7 +103,7 @@ fn every_cell() -> Vec<Cell> {
         }
     }
     let directed = sets.iter().flat_map(|set| [(set, 0), (set, 1)]);
-    let cell = |(id, (set, from_rank)): (u32, (&Vec<(&str, &str)>, usize))| Cell {
+    let cells = (0..).zip(directed).map(|(id, (set, from_rank))| Cell {
         id,
         benchmark: BENCHMARK.into(),
         params: set
@@ -111,8 +111,8 @@ fn every_cell() -> Vec<Cell> {
             .map(|&(name, value)| (name.into(), value.into()))
             .collect(),
         from_rank,
-    };
-    (0..).zip(directed).map(cell).collect()
+    });
+    cells.collect()
 }
 
 struct Twosome {

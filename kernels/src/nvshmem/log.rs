@@ -13,8 +13,23 @@ const TROUBLE: [&str; 7] = [
     "disabling",
 ];
 
-/// Whether a line may help to explain a failure.
-pub(super) fn matters(line: &str) -> bool {
+/// Every good start prints these, though they sound like trouble.
+const HARMLESS: [&str; 2] = ["Skipping NVLINK SHARP", "status 0 cudaError"];
+
+/// A line that may help to explain a failure, without the long path of its source file: a
+/// failure's reason has little room.
+pub(super) fn worth_showing(line: &str) -> Option<String> {
+    let shorten = |word| match str::rsplit_once(word, '/') {
+        Some((folder, file)) if folder.contains("/src/") => file,
+        _ => word,
+    };
+    matters(line).then(|| Vec::from_iter(line.split(' ').map(shorten)).join(" "))
+}
+
+fn matters(line: &str) -> bool {
+    if HARMLESS.iter().any(|words| line.contains(words)) {
+        return false;
+    }
     let lower = line.to_ascii_lowercase();
     let routine = line.trim().is_empty() || is_information(line) || is_banner(line);
     !routine || TROUBLE.iter().any(|word| lower.contains(word))
@@ -174,5 +189,17 @@ n01:7:7 [0] NVSHMEM INFO Successfully initialized the transport: IBGDA. It will 
         ] {
             assert!(matters(line), "{line}");
         }
+    }
+
+    #[test]
+    fn a_failures_reason_is_spared_build_paths_and_false_alarms() {
+        let cause =
+            "/dvs/p4/nvshmem/src/modules/ibrc.cpp 1870 no active IB device in /dev/infiniband";
+        assert_eq!(
+            worth_showing(cause).unwrap(),
+            "ibrc.cpp 1870 no active IB device in /dev/infiniband"
+        );
+        let alarm = "n01:7:7 [0] NVSHMEM INFO [1] status 0 cudaErrorInvalidValue 1";
+        assert_eq!(worth_showing(alarm), None);
     }
 }

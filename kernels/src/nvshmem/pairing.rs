@@ -139,8 +139,12 @@ fn start(
     crew: &mut dyn Crew,
     site_logs: bool,
 ) -> Result<(Pe, String), Stop> {
-    let pass: fn(&str) -> bool = if site_logs { |_| true } else { log::matters };
-    let started = relay::overhear(pass, || {
+    let filter: relay::Filter = if site_logs {
+        |line| Some(line.into())
+    } else {
+        log::worth_showing
+    };
+    let started = relay::overhear(filter, || {
         let id = if rank == 0 {
             host.listen()?
         } else {

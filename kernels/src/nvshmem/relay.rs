@@ -33,6 +33,9 @@ unsafe extern "C" {
     -> Option<extern "C" fn(c_int)>;
 }
 
+/// What to pass on of a line, if anything.
+pub(super) type Filter = fn(&str) -> Option<String>;
+
 struct Diversion {
     stdout: OwnedFd,
     stderr: OwnedFd,
@@ -41,12 +44,9 @@ struct Diversion {
 
 static DIVERSION: Mutex<Option<Diversion>> = Mutex::new(None);
 
-/// Runs `work` and returns all that it printed. Only lines that `pass` reach standard error.
-pub(super) fn overhear<T>(
-    pass: fn(&str) -> bool,
-    work: impl FnOnce() -> T,
-) -> io::Result<(T, String)> {
-    divert(pass)?;
+/// Runs `work` and returns all that it printed. Standard error gets what `filter` leaves.
+pub(super) fn overhear<T>(filter: Filter, work: impl FnOnce() -> T) -> io::Result<(T, String)> {
+    divert(filter)?;
     // SAFETY: the handlers live for ever, and the one for the signal only sleeps.
     let previous = unsafe {
         atexit(before_exit);
@@ -58,13 +58,13 @@ pub(super) fn overhear<T>(
     Ok((result, restore()?))
 }
 
-fn divert(pass: fn(&str) -> bool) -> io::Result<()> {
+fn divert(filter: Filter) -> io::Result<()> {
     let stdout = io::stdout().as_fd().try_clone_to_owned()?;
     let stderr = io::stderr().as_fd().try_clone_to_owned()?;
     let onward = File::from(stderr.try_clone()?);
     let (reader, writer) = io::pipe()?;
     let (done, transcript) = mpsc::channel();
-    thread::spawn(move || done.send(relay(BufReader::new(reader), pass, onward)));
+    thread::spawn(move || done.send(relay(BufReader::new(reader), filter, onward)));
     *DIVERSION.lock().unwrap_or_else(PoisonError::into_inner) = Some(Diversion {
         stdout,
         stderr,
@@ -74,12 +74,12 @@ fn divert(pass: fn(&str) -> bool) -> io::Result<()> {
     Ok(dup2_stderr(&writer)?)
 }
 
-fn relay(input: impl BufRead, pass: fn(&str) -> bool, mut onward: impl Write) -> String {
+fn relay(input: impl BufRead, filter: Filter, mut onward: impl Write) -> String {
     let mut transcript = String::new();
     for line in input.split(b'\n').map_while(Result::ok) {
         let line = String::from_utf8_lossy(&line) + "\n";
-        if pass(&line) {
-            let _ = onward.write_all(line.as_bytes());
+        if let Some(shown) = filter(&line) {
+            let _ = onward.write_all(shown.as_bytes());
         }
         if transcript.len() < KEPT_BYTES {
             transcript.push_str(&line);
@@ -137,7 +137,8 @@ mod tests {
                     _ => {}
                 }
             };
-            let ((), transcript) = overhear(|line| line.starts_with("the"), work).unwrap();
+            let ((), transcript) =
+                overhear(|line| line.starts_with("the").then(|| line.into()), work).unwrap();
             assert_eq!(transcript, "chatter\nthe cause\nthe last word\n");
             return;
         }
