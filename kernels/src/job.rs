@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    catalogue,
+    catalogue, health,
     measurement::{Outcome, Profile},
 };
 
@@ -102,6 +102,10 @@ impl Job {
         };
         let benchmark = catalogue::find(&first.benchmark)
             .ok_or_else(|| Stop::Skipped(format!("this agent has no {}", first.benchmark)))?;
-        (benchmark.setup.run)(self, crew)
+        let run = |crew: &mut dyn Crew| (benchmark.setup.run)(self, crew);
+        match &self.gpu_uuid {
+            Some(uuid) => health::guarded(uuid, benchmark.setup.scope, crew, run),
+            None => run(crew),
+        }
     }
 }

@@ -8,6 +8,7 @@ mod compiler;
 pub mod cuda;
 mod dynamic;
 mod gpu;
+pub mod health;
 mod installs;
 pub mod inventory;
 pub mod job;

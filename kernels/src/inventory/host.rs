@@ -32,7 +32,7 @@ pub(super) fn boot_id(root: &Root) -> String {
         .unwrap_or_else(hostname)
 }
 
-pub(super) fn cpus_of(root: &Root, numa_node: u32) -> Vec<usize> {
+pub(crate) fn cpus_of(root: &Root, numa_node: u32) -> Vec<usize> {
     let list = root.read::<String>(&format!("sys/devices/system/node/node{numa_node}/cpulist"));
     expand(&list.unwrap_or_default())
 }

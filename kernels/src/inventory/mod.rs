@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::cuda::Driver;
-use self::{nvml::Nvml, root::Root};
+use self::nvml::Nvml;
+pub(crate) use self::{cuda::Driver, host::cpus_of, nvml::pcie_link, root::Root};
 use crate::{installs::NvshmemKit, job::Site};
 
 /// A node's hardware, and the libraries that were found on it.

@@ -27,12 +27,12 @@ impl Monitor for Nvml {
         let parent = device.mig_parent_device().ok();
         Some(Health {
             mig: device.mig_is_mig_device_handle().unwrap_or(false),
-            pcie: link(parent.as_ref().unwrap_or(&device)).ok(),
+            pcie: pcie_link(parent.as_ref().unwrap_or(&device)).ok(),
         })
     }
 }
 
-fn link(device: &Device) -> Result<PcieLink, NvmlError> {
+pub(crate) fn pcie_link(device: &Device) -> Result<PcieLink, NvmlError> {
     Ok(PcieLink {
         generation: device.current_pcie_link_gen()?,
         max_generation: device.max_pcie_link_gen()?,

@@ -7,7 +7,7 @@ use std::{
 };
 
 /// The folder that holds `proc` and `sys`, or one further down.
-pub(super) struct Root(PathBuf);
+pub(crate) struct Root(PathBuf);
 
 impl Root {
     pub fn real() -> Self {

@@ -59,6 +59,8 @@ impl Pairing {
             .is_some_and(|address| address.contains(':'));
         let settings = site_settings.filled_in(asked, link.interface(), ipv6);
         settings.export();
+        // The environment is settled, so the watch on the GPU may start, beside CUDA.
+        crew.working_on(None);
 
         let (gpu, kit, cubin) = prepare(job, uuid)?;
         let host = Host::load(&kit.nvshmem.host_library)?;
