@@ -10,9 +10,9 @@ use fleetmark_kernels::{
     measurement::{End, GpuConditions, KernelLaunch, KernelTotals, Miss, Outcome, Profile},
     stats::Stats,
 };
-use fleetmark_proto::{MAX_REASON_BYTES, v1};
+use fleetmark_proto::v1;
 
-use crate::text::plain;
+use crate::text::reason;
 
 /// The whole catalogue, given the reasons by benchmark why this node cannot run some of it.
 pub fn offers(unavailable: &BTreeMap<String, String>) -> Vec<v1::Offer> {
@@ -23,7 +23,7 @@ pub fn offers(unavailable: &BTreeMap<String, String>) -> Vec<v1::Offer> {
     BENCHMARKS.iter().map(offer).collect()
 }
 
-fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
+pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
     let setup = benchmark.setup;
     let sweep = |&(name, values): &(&str, &[&str])| v1::Sweep {
         name: name.into(),
@@ -275,10 +275,6 @@ pub fn profile(profile: Profile) -> v1::Profile {
         kernels: profile.kernels.into_iter().map(totals).collect(),
         launches: profile.launches.into_iter().map(launch).collect(),
     }
-}
-
-fn reason(text: &str) -> String {
-    plain(text, MAX_REASON_BYTES)
 }
 
 #[cfg(test)]

@@ -2,8 +2,10 @@
 //!
 //! `node` starts up: it takes the `survey` and opens the `link`. From then on `agent` carries
 //! messages between the link, the `ledger`, which decides everything, and each `worker`.
+//! `bench` drives the same workers with no coordinator.
 
 mod agent;
+mod bench;
 mod child;
 mod convert;
 mod ledger;
@@ -18,23 +20,32 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
-pub use options::Options;
+pub use options::{Options, SiteArgs};
 
 /// Joins a Fleetmark coordinator and runs benchmarks on this node for it
 #[derive(Debug, Parser)]
 #[command(name = "agent", version, args_conflicts_with_subcommands = true)]
 struct Cli {
     #[command(subcommand)]
-    command: Option<Internal>,
+    command: Option<Command>,
     #[command(flatten)]
     options: Options,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// Measure this node alone, with no coordinator
+    Bench(Box<bench::Bench>),
+    #[command(flatten)]
+    Internal(Internal),
 }
 
 /// The `agent` program.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     match cli.command {
-        Some(command) => command.run(),
+        Some(Command::Bench(bench)) => bench.main(),
+        Some(Command::Internal(role)) => role.run(),
         None => node::main(&cli.options),
     }
 }

@@ -9,6 +9,7 @@ use std::{
 use anyhow::{Context, anyhow};
 use fleetmark_proto::v1::Hello;
 use tokio::{
+    runtime::{self, Runtime},
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
@@ -24,7 +25,7 @@ use crate::{
     worker::Processes,
 };
 
-const BAD_USAGE: u8 = 2;
+pub const BAD_USAGE: u8 = 2;
 const ACCESS_REFUSED: u8 = 4;
 
 pub fn main(options: &Options) -> ExitCode {
@@ -53,16 +54,18 @@ fn log_to_stderr() {
 
 fn run(options: &Options) -> anyhow::Result<()> {
     let name = options.name().map_err(|error| anyhow!(error))?;
-    // One thread, the main one: a child's parent-death signal comes when the thread that started
-    // it ends.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()?;
+    let runtime = runtime()?;
     let span = tracing::error_span!("agent", %name);
     let result = runtime.block_on(serve(name, options).instrument(span));
     // A read of the access file may be stuck on a network file system.
     runtime.shutdown_background();
     result
+}
+
+/// It has one thread, the main one: a child's parent-death signal comes when the thread that
+/// started it ends.
+pub fn runtime() -> io::Result<Runtime> {
+    runtime::Builder::new_current_thread().enable_all().build()
 }
 
 async fn serve(name: String, options: &Options) -> anyhow::Result<()> {
@@ -96,7 +99,7 @@ fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
 }
 
 /// Resolves when the agent is asked to leave.
-fn stop_request(until_stdin_closes: bool) -> io::Result<impl Future<Output = ()>> {
+pub fn stop_request(until_stdin_closes: bool) -> io::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (closing, closed) = oneshot::channel::<()>();

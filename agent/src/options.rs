@@ -1,6 +1,6 @@
 //! The agent's flags.
 
-use std::{env, path::PathBuf};
+use std::{env, ffi::OsString, path::PathBuf};
 
 use fleetmark_kernels::job::Site;
 use fleetmark_proto::check_node_name;
@@ -23,6 +23,31 @@ pub struct Options {
     /// A network interface that benchmarks may use, best first (repeatable) [default: any]
     #[arg(long = "interface", value_name = "NAME")]
     interfaces: Vec<String>,
+    #[command(flatten)]
+    site: SiteArgs,
+    /// Take only GPU number N, modulo the number of GPUs
+    #[arg(long, value_name = "N")]
+    pub(crate) local_rank: Option<usize>,
+    /// Leave when stdin closes, so as not to outlive the program that holds its other end
+    #[arg(long, hide = true)]
+    pub(crate) until_stdin_closes: bool,
+}
+
+impl Options {
+    pub(crate) fn name(&self) -> Result<String, String> {
+        let name = self.name.clone().unwrap_or_else(default_name);
+        check_node_name(&name).map_err(|error| format!("{error}; choose one with --name"))?;
+        Ok(name)
+    }
+
+    pub(crate) fn site(&self) -> Site {
+        self.site.site(self.interfaces.clone())
+    }
+}
+
+/// What benchmarks may use of a node, for every command that starts workers.
+#[derive(Debug, clap::Args)]
+pub struct SiteArgs {
     /// The NVSHMEM install to use, in place of searching
     #[arg(long, value_name = "DIR")]
     nvshmem_home: Option<PathBuf>,
@@ -35,33 +60,46 @@ pub struct Options {
     /// Let plans run their own CUDA source here, with gpu.kernel
     #[arg(long)]
     allow_user_kernels: bool,
-
-    /// Take only GPU number N, modulo the number of GPUs
-    #[arg(long, value_name = "N")]
-    pub(crate) local_rank: Option<usize>,
-    /// Leave when stdin closes, so as not to outlive the program that holds its other end
-    #[arg(long, hide = true)]
-    pub(crate) until_stdin_closes: bool,
 }
 
-impl Options {
-    pub(crate) fn name(&self) -> Result<String, String> {
-        let slurm = || env::var("SLURMD_NODENAME").ok().filter(|n| !n.is_empty());
-        let name = self.name.clone().or_else(slurm);
-        let name = name.unwrap_or_else(short_hostname);
-        check_node_name(&name).map_err(|error| format!("{error}; choose one with --name"))?;
-        Ok(name)
+impl SiteArgs {
+    /// The flags that tell another process the same.
+    pub fn flags(&self) -> Vec<OsString> {
+        let Self {
+            nvshmem_home,
+            cuda_home,
+            cache_dir,
+            allow_user_kernels,
+        } = self;
+        let folders = [
+            ("--nvshmem-home=", nvshmem_home),
+            ("--cuda-home=", cuda_home),
+            ("--cache-dir=", cache_dir),
+        ];
+        let folders = folders.into_iter().filter_map(|(flag, folder)| {
+            Some(OsString::from_iter([
+                flag.as_ref(),
+                folder.as_ref()?.as_os_str(),
+            ]))
+        });
+        let switch = allow_user_kernels.then(|| "--allow-user-kernels".into());
+        folders.chain(switch).collect()
     }
 
-    pub(crate) fn site(&self) -> Site {
+    pub(crate) fn site(&self, interfaces: Vec<String>) -> Site {
         Site {
-            interfaces: self.interfaces.clone(),
+            interfaces,
             nvshmem_home: self.nvshmem_home.clone(),
             cuda_home: self.cuda_home.clone(),
             cache_dir: self.cache_dir.clone(),
             allow_user_kernels: self.allow_user_kernels,
         }
     }
+}
+
+pub(crate) fn default_name() -> String {
+    let slurm = env::var("SLURMD_NODENAME").ok().filter(|n| !n.is_empty());
+    slurm.unwrap_or_else(short_hostname)
 }
 
 fn short_hostname() -> String {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use fleetmark_proto::v1::{
-    Benchmark, Coverage, Gpu, Inventory, Layout, Node, Pattern, Plan, Run, Scope, Spec, Stage,
+    Benchmark, Coverage, Gpu, Inventory, Layout, Node, Pattern, Plan, Run, Stage,
 };
 
 use crate::{
@@ -25,8 +25,6 @@ pub enum LayoutError {
     PairOutsideNodes(String),
     #[error("the list of pairs names {endpoint}, and that node has {gpus} GPUs, numbered from 0")]
     NoSuchGpu { endpoint: String, gpus: usize },
-    #[error("{0} is a kind of benchmark that this coordinator does not know: upgrade it")]
-    UnknownScope(String),
     #[error("the plan has nothing to measure on these nodes")]
     Empty,
     #[error(
@@ -68,7 +66,7 @@ pub fn build(
         .filter(|benchmark| specs.iter().any(|spec| spec.benchmark == benchmark.name))
         .collect();
     let mut layout = Layout {
-        stages: stages(&specs, &benchmarks)?,
+        stages: plan::stages(&specs, &benchmarks)?,
         plan: Some(plan),
         nodes,
         benchmarks,
@@ -182,43 +180,6 @@ fn check_pairs(plan: &Plan, nodes: &[Node]) -> Result<(), LayoutError> {
         }
     }
     Ok(())
-}
-
-fn stages(specs: &[Spec], benchmarks: &[Benchmark]) -> Result<Vec<Stage>, LayoutError> {
-    let mut stages: Vec<Stage> = Vec::new();
-    let mut by_setup = HashMap::new();
-    for (index, spec) in specs.iter().enumerate() {
-        let Some(benchmark) = benchmarks.iter().find(|known| known.name == spec.benchmark) else {
-            continue;
-        };
-        if benchmark.scope() == Scope::Unspecified {
-            return Err(LayoutError::UnknownScope(benchmark.name.clone()));
-        }
-        let setup_values: BTreeMap<_, _> = (benchmark.parameters.iter())
-            .filter(|parameter| parameter.part_of_setup)
-            .filter_map(|parameter| spec.params.get_key_value(&parameter.name))
-            .collect();
-        let needs_no_gpu = (benchmark.without_gpu.iter()).any(|sweep| {
-            spec.params
-                .get(&sweep.name)
-                .is_some_and(|value| sweep.values.contains(value))
-        });
-        let on_gpu = benchmark.on_gpu && !needs_no_gpu;
-        let stage = *by_setup
-            .entry((&benchmark.setup, setup_values, on_gpu))
-            .or_insert_with(|| {
-                stages.push(Stage {
-                    specs: Vec::new(),
-                    scope: benchmark.scope,
-                    on_gpu,
-                    holds_host: benchmark.holds_host,
-                    holds_network: benchmark.holds_network,
-                });
-                stages.len() - 1
-            });
-        stages[stage].specs.push(index as u32);
-    }
-    Ok(stages)
 }
 
 #[cfg(test)]

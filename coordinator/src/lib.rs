@@ -2,9 +2,7 @@
 
 mod cli;
 mod engine;
-mod hostlist;
 mod layout;
-mod plan;
 mod schedule;
 mod server;
 mod store;
@@ -13,3 +11,4 @@ mod testing;
 mod view;
 
 pub use cli::main;
+use fleetmark_proto::{hostlist, plan};

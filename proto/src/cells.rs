@@ -24,6 +24,19 @@ impl Measurement {
 }
 
 impl Coverage {
+    /// The count that cells of this status go into.
+    #[doc(hidden)]
+    pub fn of(&mut self, status: Status) -> &mut u64 {
+        match status {
+            Status::Ok => &mut self.ok,
+            Status::Skipped => &mut self.skipped,
+            Status::Failed | Status::Unspecified => &mut self.failed,
+            Status::Timeout => &mut self.timeout,
+            Status::Lost => &mut self.lost,
+            Status::Cancelled => &mut self.cancelled,
+        }
+    }
+
     /// The number of cells that have ended, in whatever way.
     pub fn ended(&self) -> u64 {
         [

@@ -10,7 +10,7 @@ use tokio::sync::mpsc;
 pub use process::serve;
 pub use supervisor::Processes;
 
-use crate::text::plain;
+use crate::text;
 
 pub const SUBCOMMAND: &str = "internal-worker";
 
@@ -27,7 +27,7 @@ pub trait Workers {
 pub struct WorkerId(pub u64);
 
 /// From the agent to a worker.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Order {
     /// The exchange that it waits in is complete.
     Release(Vec<Vec<u8>>),
@@ -83,7 +83,7 @@ impl Port {
 pub fn ending(cause: Cause, reason: &str) -> Ending {
     Ending {
         cause: cause.into(),
-        reason: plain(reason, fleetmark_proto::MAX_REASON_BYTES),
+        reason: text::reason(reason),
         cell: None,
     }
 }

@@ -6,8 +6,8 @@ use clap::Args;
 use fleetmark_proto::{
     Access, Connection, Role,
     v1::{
-        Agent, Benchmark, Layout, ListRequest, Plan, ResultPage, ResultsRequest, Run, RunRequest,
-        SubmitRequest, runs_client::RunsClient,
+        Agent, Benchmark, Layout, ListRequest, Plan, ProfilePage, ResultPage, ResultsRequest, Run,
+        RunRequest, SubmitRequest, runs_client::RunsClient,
     },
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -149,6 +149,12 @@ impl Client {
     pub async fn results(&mut self, run: u32, after: u64) -> anyhow::Result<ResultPage> {
         let request = ResultsRequest { run, after };
         self.call(async |rpc| rpc.list_results(request).await).await
+    }
+
+    pub async fn profiles(&mut self, run: u32, after: u64) -> anyhow::Result<ProfilePage> {
+        let request = ResultsRequest { run, after };
+        self.call(async |rpc| rpc.list_profiles(request).await)
+            .await
     }
 
     pub async fn runs(&mut self) -> anyhow::Result<Vec<Run>> {

@@ -9,7 +9,7 @@ use super::{
     client::{Client, PATIENCE, RETRY_PAUSE},
     exit::Exit,
     interrupt::Interrupt,
-    output::{Output, say},
+    output::{Printer, say},
     source::Source,
 };
 use crate::view::Progress;
@@ -59,7 +59,7 @@ pub async fn and_print(
     mut client: Client,
     id: u32,
     mut interrupt: Interrupt,
-    output: Output,
+    printer: Printer,
 ) -> anyhow::Result<Exit> {
     let target = format!("{id}{}", client.remote().flags());
     let mut progress = Progress::new();
@@ -71,8 +71,8 @@ pub async fn and_print(
     drop(interrupt);
     match followed {
         Some(Ok(())) => {
-            output
-                .print_run(&mut Source::Served(Box::new(client)), id)
+            printer
+                .print(&mut Source::Served(Box::new(client)), id)
                 .await
         }
         Some(Err(error)) => Err(Exit::of_error(&error).because(format!(

@@ -1,14 +1,10 @@
 //! The agents of `coordinator run`: this program, started again.
 
-use std::{
-    env,
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::{env, path::Path, process::Stdio, time::Duration};
 
 use anyhow::Context;
 use clap::Args;
+use fleetmark_agent::SiteArgs;
 use tokio::{
     io::AsyncReadExt,
     process::{Child, ChildStderr, Command},
@@ -32,15 +28,8 @@ pub struct AgentArgs {
     /// Start N agents, local0 and up, that take one GPU each [default: one with every GPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_AGENTS))]
     agents: Option<u32>,
-    /// Where NVSHMEM is installed, if it is not found
-    #[arg(long, value_name = "DIR")]
-    nvshmem_home: Option<PathBuf>,
-    /// Where the CUDA toolkit is installed, if it is not found
-    #[arg(long, value_name = "DIR")]
-    cuda_home: Option<PathBuf>,
-    /// Where to keep compiled kernels
-    #[arg(long, value_name = "DIR")]
-    cache_dir: Option<PathBuf>,
+    #[command(flatten)]
+    site: SiteArgs,
 }
 
 impl AgentArgs {
@@ -59,15 +48,7 @@ impl AgentArgs {
         if self.agents.is_some() {
             command.args(["--local-rank", &rank.to_string()]);
         }
-        for (flag, folder) in [
-            ("--nvshmem-home", &self.nvshmem_home),
-            ("--cuda-home", &self.cuda_home),
-            ("--cache-dir", &self.cache_dir),
-        ] {
-            if let Some(folder) = folder {
-                command.arg(flag).arg(folder);
-            }
-        }
+        command.args(self.site.flags());
         let log = match env::var_os("RUST_LOG") {
             Some(_) => Stdio::inherit(),
             None => Stdio::piped(),

@@ -22,10 +22,10 @@ use tracing::level_filters::LevelFilter;
 use self::{
     client::{Client, Remote},
     exit::Exit,
-    output::Output,
+    output::{Output, Printer},
     source::{Place, Source},
 };
-use crate::view;
+use crate::view::{self, TraceArg};
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -69,11 +69,11 @@ enum Command {
     /// List the runs
     Runs(Query<Place>),
     /// Follow a run to its end, and print it
-    Watch(RunQuery<Remote>),
+    Watch(ResultsQuery<Remote>),
     /// Stop a run, keeping what it has measured
     Cancel(RunQuery<Remote>),
     /// Print what a run has measured so far
-    Show(RunQuery<Place>),
+    Show(ResultsQuery<Place>),
 }
 
 #[derive(Args)]
@@ -93,6 +93,14 @@ struct RunQuery<At: Args> {
     output: Output,
     #[command(flatten)]
     at: At,
+}
+
+#[derive(Args)]
+struct ResultsQuery<At: Args> {
+    #[command(flatten)]
+    trace: TraceArg,
+    #[command(flatten)]
+    query: RunQuery<At>,
 }
 
 /// The run id that stands for the latest.
@@ -129,14 +137,22 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         #[cfg(target_os = "linux")]
         Command::Run(run) => return run.execute().await,
         Command::Submit(submit) => return submit.execute().await,
-        Command::Watch(RunQuery { run, output, at }) => {
-            let mut client = Client::connect(at).await?;
-            let run = client.run(run.unwrap_or(LATEST)).await?;
-            return follow::and_print(client, run.id, interrupt::Interrupt::catch()?, output).await;
+        Command::Watch(ResultsQuery { trace, query }) => {
+            let printer = Printer::open(query.output, trace)?;
+            let mut client = Client::connect(query.at).await?;
+            let run = client.run(query.run.unwrap_or(LATEST)).await?;
+            if printer.needs_profile() {
+                printer.check(run.id, &client.layout(run.id).await?)?;
+            }
+            return follow::and_print(client, run.id, interrupt::Interrupt::catch()?, printer)
+                .await;
         }
-        Command::Show(RunQuery { run, output, at }) => {
-            let mut source = Source::open(at).await?;
-            return output.print_run(&mut source, run.unwrap_or(LATEST)).await;
+        Command::Show(ResultsQuery { trace, query }) => {
+            let printer = Printer::open(query.output, trace)?;
+            let mut source = Source::open(query.at).await?;
+            return printer
+                .print(&mut source, query.run.unwrap_or(LATEST))
+                .await;
         }
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {

@@ -1,73 +1,71 @@
-//! Data on stdout, and everything else on stderr. Either may be a pipe that has closed.
+//! Printing a run, and the log.
 
-use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
+use std::io::{self, IsTerminal};
 
-use clap::Args;
+use anyhow::ensure;
+use fleetmark_proto::v1::Layout;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use super::{exit::Exit, source::Source};
-use crate::view::{self, Format, Screen};
+use crate::view::{self, FleetProfile, Screen, Trace, TraceArg};
+pub use crate::view::{Output, say};
 
-#[derive(Args, Clone, Copy)]
-pub struct Output {
-    /// How to print
-    #[arg(long, value_name = "text|json", default_value = "text")]
-    #[arg(ignore_case = true, hide_possible_values = true)]
-    format: Format,
+/// Where a run goes once it is to be printed.
+pub struct Printer {
+    output: Output,
+    trace: Option<Trace>,
 }
 
-impl Output {
-    /// A reader that has had enough, as `head` does, is no error.
-    pub fn print(
-        self,
-        write: impl FnOnce(&mut dyn Write, Format) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        let mut out = BufWriter::new(Stdout {
-            lock: io::stdout().lock(),
-            fault: None,
-        });
-        let written = write(&mut out, self.format).and_then(|()| Ok(out.flush()?));
-        match out.get_ref().fault {
-            Some(io::ErrorKind::BrokenPipe) => Ok(()),
-            Some(_) => written.map_err(|error| error.context("cannot write to stdout")),
-            None => written,
-        }
+impl Printer {
+    pub fn open(output: Output, trace: TraceArg) -> anyhow::Result<Self> {
+        let trace = trace.open()?;
+        Ok(Self { output, trace })
+    }
+
+    pub fn needs_profile(&self) -> bool {
+        self.trace.is_some()
+    }
+
+    /// Refuses a run that has nothing for the trace.
+    pub fn check(&self, id: u32, layout: &Layout) -> anyhow::Result<()> {
+        ensure!(
+            is_profiled(layout) || !self.needs_profile(),
+            "run {id} has no trace, since it was not submitted with --profile"
+        );
+        Ok(())
     }
 
     /// Prints a run with its results, and gives the status that it earns.
-    pub async fn print_run(self, source: &mut Source, id: u32) -> anyhow::Result<Exit> {
+    pub async fn print(self, source: &mut Source, id: u32) -> anyhow::Result<Exit> {
         let run = source.run(id).await?;
         let layout = source.layout(run.id).await?;
-        let mut results = source.results(run.id);
+        self.check(run.id, &layout)?;
+        let profile = is_profiled(&layout).then(|| FleetProfile::merge(source.profiles(run.id)));
+        let profile = profile.transpose()?;
         let screen = Screen::of_stdout();
-        self.print(|out, format| view::run(out, format, screen, &run, &layout, &mut results))?;
+        self.output.print(|out, format| {
+            let results = &mut source.results(run.id);
+            view::run(
+                out,
+                format,
+                screen,
+                &run,
+                &layout,
+                results,
+                profile.as_ref(),
+            )
+        })?;
+        // Last, so that a full disk does not cost the results.
+        if let Some(trace) = self.trace {
+            trace.write(source.profiles(run.id))?;
+        }
         Ok(Exit::of_run(&run))
     }
 }
 
-/// Remembers why a write failed, which the encoders above it would hide.
-struct Stdout {
-    lock: StdoutLock<'static>,
-    fault: Option<io::ErrorKind>,
-}
-
-impl Write for Stdout {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.lock.write(bytes);
-        written.inspect_err(|error| self.fault = Some(error.kind()))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        let flushed = self.lock.flush();
-        flushed.inspect_err(|error| self.fault = Some(error.kind()))
-    }
-}
-
-/// Tells the user something, without the control characters that a file or a peer put in it.
-pub fn say(message: &str) {
-    let plain = message.replace(|c: char| c.is_control() && c != '\n', " ");
-    let _ = writeln!(io::stderr(), "{}", plain.trim_end());
+fn is_profiled(layout: &Layout) -> bool {
+    layout.plan.as_ref().is_some_and(|plan| plan.profile)
 }
 
 pub fn start_logging(level: LevelFilter) {

@@ -18,7 +18,7 @@ use super::{
     follow,
     interrupt::Interrupt,
     local_agents::{AgentArgs, LocalAgents},
-    output::Output,
+    output::{Output, Printer},
     request::{PlanArgs, Request, duration},
     serve,
     source::Source,
@@ -26,7 +26,7 @@ use super::{
 };
 use crate::{
     server::{Options, Server},
-    view::{self, Progress},
+    view::{self, Progress, TraceArg},
 };
 
 /// With the agents' own limit, these leave time to print inside an interrupt's grace.
@@ -39,10 +39,12 @@ pub struct Run {
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
     /// Print the jobs and rounds, and run nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "trace")]
     dry_run: bool,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    trace: TraceArg,
     #[command(flatten)]
     agents: AgentArgs,
     #[command(flatten)]
@@ -57,7 +59,9 @@ enum Outcome {
 
 impl Run {
     pub async fn execute(self) -> anyhow::Result<Exit> {
-        let request = self.plan.resolve()?;
+        let mut request = self.plan.resolve()?;
+        let printer = Printer::open(self.output, self.trace)?;
+        request.plan.profile |= printer.needs_profile();
         let state = self.state.map_or_else(default_state_dir, Ok)?;
         let mut interrupt = Interrupt::catch()?;
         let mut server = Server::start(Options {
@@ -80,11 +84,7 @@ impl Run {
         drop(interrupt);
 
         match outcome? {
-            Outcome::Ran(id) => {
-                self.output
-                    .print_run(&mut Source::stored(&state)?, id)
-                    .await
-            }
+            Outcome::Ran(id) => printer.print(&mut Source::stored(&state)?, id).await,
             Outcome::Previewed(layout) => {
                 self.output
                     .print(|out, format| view::preview(out, format, &layout))?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fleetmark_proto::{
     default_state_dir,
-    v1::{CellResult, Layout, ResultPage, Run},
+    v1::{CellResult, JobProfile, Layout, Run},
 };
 use tokio::{runtime::Handle, task::block_in_place};
 
@@ -66,26 +66,43 @@ impl Source {
         }
     }
 
-    /// A run's results, with one page in memory at a time. An error ends them.
     pub fn results(&mut self, run: u32) -> impl Iterator<Item = anyhow::Result<CellResult>> {
-        let mut cursor = Some(0);
-        let pages = std::iter::from_fn(move || match self.page(run, cursor.take()?) {
-            Ok(page) if page.results.is_empty() => None,
-            Ok(page) => {
-                cursor = Some(page.cursor);
-                Some((page.results, None))
-            }
-            Err(error) => Some((Vec::new(), Some(Err(error)))),
-        });
-        pages.flat_map(|(results, error)| results.into_iter().map(Ok).chain(error))
+        paged(move |after| {
+            let page = match self {
+                Self::Stored(store) => store.results(run, after)?,
+                Self::Served(client) => wait_for(client.results(run, after))?,
+            };
+            Ok((page.results, page.cursor))
+        })
     }
 
-    fn page(&mut self, run: u32, after: u64) -> anyhow::Result<ResultPage> {
-        match self {
-            Self::Stored(store) => Ok(store.results(run, after)?),
-            Self::Served(client) => {
-                block_in_place(|| Handle::current().block_on(client.results(run, after)))
-            }
-        }
+    pub fn profiles(&mut self, run: u32) -> impl Iterator<Item = anyhow::Result<JobProfile>> {
+        paged(move |after| {
+            let page = match self {
+                Self::Stored(store) => store.profiles(run, after)?,
+                Self::Served(client) => wait_for(client.profiles(run, after))?,
+            };
+            Ok((page.profiles, page.cursor))
+        })
     }
+}
+
+/// The items of all pages, with one page in memory at a time. An error ends them.
+fn paged<T>(
+    mut page: impl FnMut(u64) -> anyhow::Result<(Vec<T>, u64)>,
+) -> impl Iterator<Item = anyhow::Result<T>> {
+    let mut cursor = Some(0);
+    let pages = std::iter::from_fn(move || match page(cursor.take()?) {
+        Ok((items, _)) if items.is_empty() => None,
+        Ok((items, next)) => {
+            cursor = Some(next);
+            Some((items, None))
+        }
+        Err(error) => Some((Vec::new(), Some(Err(error)))),
+    });
+    pages.flat_map(|(items, error)| items.into_iter().map(Ok).chain(error))
+}
+
+fn wait_for<T>(call: impl Future<Output = T>) -> T {
+    block_in_place(|| Handle::current().block_on(call))
 }

@@ -11,10 +11,13 @@ use super::{
     exit::Exit,
     follow,
     interrupt::Interrupt,
-    output::{Output, say},
+    output::{Output, Printer, say},
     request::{PlanArgs, Request},
 };
-use crate::{layout, view};
+use crate::{
+    layout,
+    view::{self, TraceArg},
+};
 
 /// A shorter wait for agents is not worth a word.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
@@ -22,13 +25,15 @@ const QUIET_WAIT: Duration = Duration::from_secs(2);
 #[derive(Args)]
 pub struct Submit {
     /// Print the run's number and leave it going
-    #[arg(long, conflicts_with = "dry_run")]
+    #[arg(long, conflicts_with_all = ["dry_run", "trace"])]
     detach: bool,
     /// Print the jobs and rounds, and run nothing
-    #[arg(long)]
+    #[arg(long, conflicts_with = "trace")]
     dry_run: bool,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    trace: TraceArg,
     #[command(flatten)]
     plan: PlanArgs,
     #[command(flatten)]
@@ -37,7 +42,9 @@ pub struct Submit {
 
 impl Submit {
     pub async fn execute(self) -> anyhow::Result<Exit> {
-        let Request { plan, wait } = self.plan.resolve()?;
+        let Request { mut plan, wait } = self.plan.resolve()?;
+        let printer = Printer::open(self.output, self.trace)?;
+        plan.profile |= printer.needs_profile();
         let mut client = Client::connect(self.remote).await?;
         if plan.wanted_agents > 0 {
             wait_for_agents(&mut client, wait, |agents| awaited(&plan, agents)).await?;
@@ -56,7 +63,7 @@ impl Submit {
                 .print(|out, format| view::run_status(out, format, &run))?;
             return Ok(Exit::Complete);
         }
-        follow::and_print(client, run.id, interrupt, self.output).await
+        follow::and_print(client, run.id, interrupt, printer).await
     }
 }
 

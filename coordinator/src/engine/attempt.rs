@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use fleetmark_proto::{
     MAX_PAYLOAD_BYTES,
+    judge::{Account, Ending},
     v1::{self, Abort, Arrive, Cause, Pace, Release, Seat, Start, coordinator_message::Kind},
 };
 use prost::bytes::Bytes;
@@ -12,7 +13,6 @@ use super::{
     World,
     fleet::{AgentId, Presence},
     job::{CellId, Job},
-    judge::{Account, Ending},
     roster::{Claim, Roster},
     turns::Due,
     vet,
@@ -189,22 +189,15 @@ impl Attempt {
         vet::shorten(&mut ending.reason);
         let cause = ending.cause();
         let name = roster.name(self.due.job.place(rank));
-        let reason = match (cause, self.late_for_exchange(roster)) {
-            (Cause::Timeout, Some(late)) => late,
-            _ if ending.reason.is_empty() => format!("{name}: the worker ended without this cell"),
-            _ => format!("{name}: {}", ending.reason),
-        };
+        let mut ending = Ending::new(rank, &name, ending);
+        if let (Cause::Timeout, Some(late)) = (cause, self.late_for_exchange(roster)) {
+            ending.reason = late;
+        }
         // Nobody asked for that, so its agent is being stopped.
         if cause == Cause::Aborted && !self.is_aborted() {
             self.disturb(rank);
         }
-        let cell = ending.cell.map(CellId);
-        self.endings.push(Ending {
-            rank,
-            cause,
-            reason,
-            cell,
-        });
+        self.endings.push(ending);
         self.participants[rank].is_gone = true;
         // A partner that is gone will say why by itself; aborting it would hide that.
         if !matches!(cause, Cause::Complete | Cause::PartnerGone) {

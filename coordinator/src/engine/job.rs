@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use fleetmark_proto::v1;
+pub use fleetmark_proto::judge::CellId;
+use fleetmark_proto::{judge::History, v1};
 use roaring::RoaringTreemap;
 
-use super::judge::History;
 use crate::{schedule::Place, store::Batch};
 
 /// A job of a stage: its places in order, or the same place twice if it is local.
@@ -30,26 +30,6 @@ impl JobId {
 
     fn key(self) -> u64 {
         u64::from(self.0.code()) << 32 | u64::from(self.1.code())
-    }
-}
-
-/// A cell of a job: one of the stage's specs, in one direction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct CellId(pub u32);
-
-impl CellId {
-    fn new(position: usize, from_rank: usize) -> Self {
-        Self((position * 2 + from_rank) as u32)
-    }
-
-    /// Its spec's position in the stage.
-    pub fn position(self) -> usize {
-        self.0 as usize / 2
-    }
-
-    /// The rank that is its "from" end.
-    pub fn source(self) -> usize {
-        self.0 as usize % 2
     }
 }
 

@@ -3,18 +3,14 @@
 
 use std::collections::HashMap;
 
-use fleetmark_proto::v1::{Failure, Measurement};
+use fleetmark_proto::{
+    judge::Crash,
+    v1::{Failure, Measurement},
+};
 use roaring::RoaringTreemap;
 
 use super::job::{CellId, JobId};
 use crate::schedule::Place;
-
-/// A cell in which a worker died.
-pub struct Crash {
-    pub cell: CellId,
-    pub rank: usize,
-    pub reason: String,
-}
 
 /// A node's part in a cell. The target of an operation runs other code than its source, and GPUs
 /// of one node do not use the network.

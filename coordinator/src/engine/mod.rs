@@ -5,7 +5,6 @@ mod attempt;
 mod fleet;
 mod group;
 mod job;
-mod judge;
 mod lessons;
 mod locks;
 mod outbox;

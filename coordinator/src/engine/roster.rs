@@ -18,8 +18,6 @@ use crate::{
     store::{Batch, Cell, Change},
 };
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
-
 const MAX_PROFILE_BYTES: usize = 2 << 20;
 
 /// A run had been going for `elapsed` when the engine's time was `at`.
@@ -76,10 +74,7 @@ impl Roster {
         Self {
             pace: plan.pace(),
             profile: plan.profile,
-            timeout: match plan.timeout_ms {
-                0 => DEFAULT_TIMEOUT,
-                ms => Duration::from_millis(ms.into()),
-            },
+            timeout: crate::plan::timeout(&plan),
             is_default_plan: plan.benchmarks.is_empty(),
             clock,
             run,

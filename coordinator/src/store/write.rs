@@ -6,7 +6,7 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
-use fleetmark_proto::v1::{Coverage, Layout, Run, RunState, Status};
+use fleetmark_proto::v1::{Layout, Run, RunState};
 use prost::Message;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, params};
 
@@ -193,7 +193,7 @@ impl OpenRun {
     fn insert(&mut self, connection: &Connection, batch: Batch) -> rusqlite::Result<()> {
         let coverage = self.run.coverage.get_or_insert_default();
         for cell in &batch.cells {
-            *count_of(coverage, cell.measurement.status()) += 1;
+            *coverage.of(cell.measurement.status()) += 1;
             coverage.excused += u64::from(batch.excused);
         }
         let stored = StoredCells {
@@ -251,16 +251,5 @@ impl OpenRun {
         self.known_note_bytes += note.len() + size_of::<(Vec<u8>, u64)>();
         self.known_notes.insert(note, self.last_note);
         Ok(self.last_note)
-    }
-}
-
-fn count_of(coverage: &mut Coverage, status: Status) -> &mut u64 {
-    match status {
-        Status::Ok => &mut coverage.ok,
-        Status::Skipped => &mut coverage.skipped,
-        Status::Failed | Status::Unspecified => &mut coverage.failed,
-        Status::Timeout => &mut coverage.timeout,
-        Status::Lost => &mut coverage.lost,
-        Status::Cancelled => &mut coverage.cancelled,
     }
 }

@@ -1,68 +1,15 @@
-//! All that the coordinator prints as data, as text or as JSON.
+//! What only the coordinator prints. The rest is shared with the agent.
 
-mod heatmap;
-pub mod json;
-mod listings;
-mod outcome;
 mod preview;
 mod progress;
-mod screen;
-mod specs;
-mod spread;
-mod summary;
-mod table;
-#[cfg(test)]
-mod tests;
-mod words;
 
-use std::io::{BufWriter, Write};
+use std::io::Write;
 
 use anyhow::Result;
-use fleetmark_proto::v1::{Agent, Benchmark, CellResult, Layout, Run};
+use fleetmark_proto::v1::Layout;
+pub use fleetmark_proto::view::*;
 
-use self::{json::Envelope, summary::Summary};
-pub use self::{progress::Progress, screen::Screen};
-
-/// How data is printed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// For reading.
-    #[default]
-    Text,
-    /// One JSON document, for programs.
-    Json,
-}
-
-/// Prints a run and its results, in memory that does not grow with their number.
-pub fn run(
-    out: &mut dyn Write,
-    format: Format,
-    screen: Screen,
-    run: &Run,
-    layout: &Layout,
-    results: &mut dyn Iterator<Item = Result<CellResult>>,
-) -> Result<()> {
-    buffered(out, |out| match format {
-        Format::Json => json::write_run(out, run, layout, results),
-        Format::Text => {
-            let mut summary = Summary::new(screen, run, layout);
-            for result in results {
-                summary.add(result?);
-            }
-            Ok(summary.write(out)?)
-        }
-    })
-}
-
-/// Prints a run's state and coverage, without its results.
-pub fn run_status(out: &mut dyn Write, format: Format, run: &Run) -> Result<()> {
-    buffered(out, |out| match format {
-        Format::Json => Envelope::open(out)?
-            .field("run", &json::Run::from(run))?
-            .close(),
-        Format::Text => Ok(summary::write_heading(out, Screen::PLAIN, run)?),
-    })
-}
+pub use self::progress::Progress;
 
 /// Prints the stages, rounds and jobs that a run would have.
 pub fn preview(out: &mut dyn Write, format: Format, layout: &Layout) -> Result<()> {
@@ -70,34 +17,4 @@ pub fn preview(out: &mut dyn Write, format: Format, layout: &Layout) -> Result<(
         Format::Json => preview::write_json(out, layout),
         Format::Text => Ok(preview::write_text(out, layout)?),
     })
-}
-
-/// Prints the agents, and what any of them cannot run.
-pub fn agents(out: &mut dyn Write, format: Format, agents: &[Agent]) -> Result<()> {
-    buffered(out, |out| match format {
-        Format::Json => json::write_list::<_, json::Agent>(out, "agents", agents),
-        Format::Text => Ok(listings::agents(out, agents)?),
-    })
-}
-
-/// Prints the benchmarks with their parameters.
-pub fn benchmarks(out: &mut dyn Write, format: Format, benchmarks: &[Benchmark]) -> Result<()> {
-    buffered(out, |out| match format {
-        Format::Json => json::write_list::<_, json::Benchmark>(out, "benchmarks", benchmarks),
-        Format::Text => Ok(listings::benchmarks(out, benchmarks)?),
-    })
-}
-
-/// Prints a line for each run.
-pub fn runs(out: &mut dyn Write, format: Format, runs: &[Run]) -> Result<()> {
-    buffered(out, |out| match format {
-        Format::Json => json::write_list::<_, json::Run>(out, "runs", runs),
-        Format::Text => Ok(listings::runs(out, runs)?),
-    })
-}
-
-fn buffered(out: &mut dyn Write, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let mut out = BufWriter::with_capacity(64 << 10, out);
-    write(&mut out)?;
-    Ok(out.flush()?)
 }

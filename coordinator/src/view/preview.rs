@@ -100,3 +100,33 @@ pub fn write_json(out: &mut dyn Write, layout: &Layout) -> anyhow::Result<()> {
         .list("stages", stages.map(Ok))?
         .close()
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::{
+        layout,
+        testing::{catalogue, fleet, plan_of},
+    };
+
+    #[test]
+    fn a_long_preview_is_cut_short_in_text_and_whole_in_json() {
+        let layout = layout::build(plan_of("net.pair"), fleet(20, 0), catalogue(1)).unwrap();
+        let (mut text, mut document) = (Vec::new(), Vec::new());
+        write_text(&mut text, &layout).unwrap();
+        let text = String::from_utf8(text).unwrap();
+        for part in [
+            "Stage 1: 190 jobs in 19 rounds\n  net.pair op=0\n",
+            "and 6 more jobs\n  and 11 more rounds (--format json has all)\n",
+        ] {
+            assert!(text.contains(part), "{text}");
+        }
+        write_json(&mut document, &layout).unwrap();
+        let document: Value = serde_json::from_slice(&document).unwrap();
+        let rounds = document["stages"][0]["rounds"].as_array().unwrap();
+        let jobs = rounds.iter().map(|round| round.as_array().unwrap().len());
+        assert_eq!(jobs.collect::<Vec<_>>(), [10; 19]);
+    }
+}

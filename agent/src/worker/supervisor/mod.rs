@@ -28,8 +28,8 @@ use crate::{
 const EXIT_LIMIT: Duration = Duration::from_secs(1);
 /// How long a killed worker may take to go before it counts as stuck.
 const REAP_LIMIT: Duration = Duration::from_secs(5);
-/// Leaves room in a reason for the worker's output.
-const STOP_BYTES: usize = 2 << 10;
+/// A parameter may be a whole source file.
+const VALUE_BYTES: usize = 40;
 
 /// Runs each job in a process of its own.
 pub struct Processes {
@@ -199,7 +199,7 @@ impl Supervisor {
     fn ending(&self, status: Option<ExitStatus>) -> Ending {
         let (cause, reason) = match &self.last_word {
             Some(Ok(())) => return ending(Cause::Complete, ""),
-            Some(Err(stop)) => (convert::cause(stop), plain(&stop.to_string(), STOP_BYTES)),
+            Some(Err(stop)) => (convert::cause(stop), stop.to_string()),
             None => self.silent_death(status),
         };
         let reason = match cause {
@@ -258,7 +258,10 @@ impl Supervisor {
         }
         match self.job.cells.iter().find(|c| Some(c.id) == progress.cell) {
             Some(cell) => {
-                let params = cell.params.iter().map(|(k, v)| format!(" {k}={v}"));
+                let params = cell
+                    .params
+                    .iter()
+                    .map(|(k, v)| format!(" {k}={}", plain(v, VALUE_BYTES)));
                 format!("in {}{}", cell.benchmark, String::from_iter(params))
             }
             None if progress.past_setup => "between cells".into(),

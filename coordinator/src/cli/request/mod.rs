@@ -6,8 +6,6 @@ mod plan_file;
 mod tests;
 
 use std::{
-    fs::File,
-    io::Read,
     path::{Path, PathBuf},
     str::FromStr,
     time::Duration,
@@ -17,15 +15,16 @@ use anyhow::{Context, bail, ensure};
 use clap::Args;
 use fleetmark_proto::v1::{Pace, Pair, Pattern, Plan, Selection, Sweep};
 
+pub use crate::plan::written::duration;
 use crate::{
     hostlist::{self, HostlistError},
-    plan::{self, covers, spelling, split_key},
+    plan::{
+        self, covers, spelling, split_key,
+        written::{read_text, sweep},
+    },
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
-/// A job's timeout travels as 32 bits of milliseconds.
-const MAX_DAYS: u64 = 49;
-const MAX_FILE_MIB: u64 = 16;
 const PATTERNS: [(&str, Pattern); 3] = [
     ("all", Pattern::All),
     ("full", Pattern::Full),
@@ -48,7 +47,7 @@ pub struct PlanArgs {
     /// A benchmark, or a family such as tcp; repeatable [default: a short plan]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     bench: Vec<String>,
-    /// Values for a parameter, or for BENCHMARK.KEY alone; repeatable
+    /// Values for a parameter, or for BENCHMARK.KEY alone; @FILE is that file's text; repeatable
     #[arg(long = "param", value_name = "KEY=V[,V...]", value_parser = sweep)]
     params: Vec<Sweep>,
     /// The nodes to measure, such as 'n[01-16]' [default: all]
@@ -188,14 +187,6 @@ fn pairs(choice: &Path, base: &Path) -> anyhow::Result<(Pattern, Vec<Pair>)> {
     ))
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
-    let limit = MAX_FILE_MIB << 20;
-    let mut bytes = Vec::new();
-    let read = File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    ensure!(read as u64 <= limit, "it is larger than {MAX_FILE_MIB} MiB");
-    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
-}
-
 /// The names that a hostlist stands for.
 #[derive(Clone, Default)]
 pub struct Nodes(pub Vec<String>);
@@ -206,31 +197,4 @@ impl FromStr for Nodes {
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         hostlist::expand(text).map(Self)
     }
-}
-
-pub fn duration(text: &str) -> anyhow::Result<Duration> {
-    let Ok(duration) = humantime::parse_duration(text) else {
-        bail!("write a number and a unit, such as 90s, 10m or 2h");
-    };
-    let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * MAX_DAYS);
-    ensure!(
-        allowed.contains(&duration),
-        "it must be from 1ms to {MAX_DAYS} days"
-    );
-    Ok(duration)
-}
-
-fn sweep(text: &str) -> anyhow::Result<Sweep> {
-    let (name, values) = text
-        .split_once('=')
-        .context("write KEY=VALUE, such as size=4KiB")?;
-    Ok(Sweep {
-        name: name.trim().to_owned(),
-        values: list(values).collect(),
-    })
-}
-
-fn list(text: &str) -> impl Iterator<Item = String> {
-    let items = text.split(',').map(str::trim);
-    items.filter(|item| !item.is_empty()).map(str::to_owned)
 }

@@ -6,16 +6,20 @@ use anyhow::{Context, bail, ensure};
 use fleetmark_proto::v1::Sweep;
 use toml::{Table, Value};
 
-use super::{PlanArgs, duration, list, read_text};
-use crate::plan::spelling;
+use super::PlanArgs;
+use crate::plan::{
+    spelling,
+    written::{self, duration, list, read_text},
+};
 
-const KEYS: [&str; 11] = [
+const KEYS: [&str; 12] = [
     "bench",
     "params",
     "nodes",
     "pairs",
     "lockstep",
     "serial",
+    "profile",
     "timeout",
     "deadline",
     "label",
@@ -24,11 +28,12 @@ const KEYS: [&str; 11] = [
 ];
 
 pub fn read(path: &Path) -> anyhow::Result<PlanArgs> {
-    let plan = read_text(path).and_then(|text| parse(&text));
+    let base = path.parent().unwrap_or(path);
+    let plan = read_text(path).and_then(|text| parse(&text, base));
     plan.with_context(|| format!("the plan {}", path.display()))
 }
 
-fn parse(text: &str) -> anyhow::Result<PlanArgs> {
+fn parse(text: &str, base: &Path) -> anyhow::Result<PlanArgs> {
     ensure!(!text.trim().is_empty(), "it is empty");
     let mut plan = PlanArgs::default();
     let mut seen = Vec::new();
@@ -40,12 +45,12 @@ fn parse(text: &str) -> anyhow::Result<PlanArgs> {
         })?;
         ensure!(!seen.contains(&key), "`{key}` is set twice");
         seen.push(key);
-        set(&mut plan, key, &value).with_context(|| format!("`{key}`"))?;
+        set(&mut plan, key, &value, base).with_context(|| format!("`{key}`"))?;
     }
     Ok(plan)
 }
 
-fn set(plan: &mut PlanArgs, key: &str, value: &Value) -> anyhow::Result<()> {
+fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Result<()> {
     let switch = || value.as_bool().context("write true or false");
     match key {
         "bench" => {
@@ -57,12 +62,13 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value) -> anyhow::Result<()> {
         }
         "params" => {
             let table = value.as_table().context("write it as a table, [params]")?;
-            add_sweeps(&mut plan.params, "", table)?;
+            add_sweeps(&mut plan.params, "", table, base)?;
         }
         "nodes" => plan.nodes = Some(texts(value)?.join(",").parse()?),
         "pairs" => plan.pairs = Some(text(value)?.into()),
         "lockstep" => plan.lockstep = switch()?,
         "serial" => plan.serial = switch()?,
+        "profile" => plan.profile = switch()?,
         "timeout" => plan.timeout = Some(duration(&text(value)?)?),
         "deadline" => plan.deadline = Some(duration(&text(value)?)?),
         "label" => plan.label = Some(text(value)?),
@@ -74,7 +80,12 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value) -> anyhow::Result<()> {
 }
 
 /// A table inside `[params]` is a benchmark's or a family's, and narrows its keys.
-fn add_sweeps(sweeps: &mut Vec<Sweep>, prefix: &str, table: &Table) -> anyhow::Result<()> {
+fn add_sweeps(
+    sweeps: &mut Vec<Sweep>,
+    prefix: &str,
+    table: &Table,
+    base: &Path,
+) -> anyhow::Result<()> {
     for (key, value) in table {
         let name = format!("{prefix}{key}");
         ensure!(
@@ -82,9 +93,9 @@ fn add_sweeps(sweeps: &mut Vec<Sweep>, prefix: &str, table: &Table) -> anyhow::R
             "`{key}` is not a parameter: move it above the first [table]"
         );
         match value {
-            Value::Table(inner) => add_sweeps(sweeps, &format!("{name}."), inner)?,
+            Value::Table(inner) => add_sweeps(sweeps, &format!("{name}."), inner, base)?,
             _ => sweeps.push(Sweep {
-                values: words(value).with_context(|| spelling::quoted(&name))?,
+                values: values(value, base).with_context(|| spelling::quoted(&name))?,
                 name,
             }),
         }
@@ -116,4 +127,12 @@ fn texts(value: &Value) -> anyhow::Result<Vec<String>> {
 /// As `texts`, and split at commas as a flag's values are.
 fn words(value: &Value) -> anyhow::Result<Vec<String>> {
     Ok(texts(value)?.iter().flat_map(|text| list(text)).collect())
+}
+
+fn values(value: &Value, base: &Path) -> anyhow::Result<Vec<String>> {
+    let mut values = Vec::new();
+    for text in texts(value)? {
+        values.extend(written::values(&text, base)?);
+    }
+    Ok(values)
 }

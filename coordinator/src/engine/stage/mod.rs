@@ -7,6 +7,7 @@ mod seats;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fleetmark_proto::judge::Ruling;
 use fleetmark_proto::v1::{Measurement, Pace, Status};
 
 use super::{
@@ -15,7 +16,6 @@ use super::{
     fleet::Presence,
     group::Group,
     job::{Job, JobId, Progress},
-    judge::Ruling,
     lessons::Lessons,
     locks::Locks,
     roster::{Marks, Roster},

@@ -1,0 +1,151 @@
+//! `agent bench`: this node alone, with no coordinator.
+
+mod job;
+mod run;
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::ensure;
+use fleetmark_kernels::catalogue::BENCHMARKS;
+use fleetmark_proto::{
+    plan::{self, written},
+    v1::{Layout, Node, Plan, RunState, Selection, Sweep},
+    view::{self, FleetProfile, Output, Screen, Trace, TraceArg, say, words},
+};
+
+use self::run::{LocalRun, Record};
+use crate::{
+    convert,
+    node::{self, BAD_USAGE},
+    options::{SiteArgs, default_name},
+    survey,
+    worker::Processes,
+};
+
+const INCOMPLETE: u8 = 3;
+
+#[derive(Debug, clap::Args)]
+pub struct Bench {
+    /// A benchmark, or a family such as memory
+    #[arg(value_name = "NAME", required = true, value_delimiter = ',')]
+    names: Vec<String>,
+    /// Values for a parameter, or for BENCHMARK.KEY alone; @FILE is that file's text; repeatable
+    #[arg(long = "param", value_name = "KEY=V[,V...]", value_parser = written::sweep)]
+    params: Vec<Sweep>,
+    /// Measure only this GPU, and the pairs that it is in [default: every GPU]
+    #[arg(long, value_name = "N")]
+    gpu: Option<u32>,
+    /// The time limit for one job, such as 90s
+    #[arg(long, value_name = "DURATION", value_parser = written::duration)]
+    timeout: Option<Duration>,
+    /// Trace the kernels that the benchmarks launch
+    #[arg(long)]
+    profile: bool,
+    #[command(flatten)]
+    trace: TraceArg,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+impl Bench {
+    pub fn main(self) -> ExitCode {
+        let exit = node::runtime()
+            .map_err(anyhow::Error::from)
+            .and_then(|runtime| runtime.block_on(self.execute()));
+        exit.unwrap_or_else(|error| {
+            say(&format!("error: {error:#}"));
+            BAD_USAGE.into()
+        })
+    }
+
+    async fn execute(self) -> anyhow::Result<ExitCode> {
+        let selection = |name| Selection {
+            name,
+            params: Vec::new(),
+        };
+        let plan = Plan {
+            benchmarks: self.names.into_iter().map(selection).collect(),
+            params: self.params,
+            timeout_ms: self.timeout.unwrap_or_default().as_millis().try_into()?,
+            ..Plan::default()
+        };
+        let mut layout = lay_out(&plan)?;
+        let trace = self.trace.open()?;
+        let profile = self.profile || trace.is_some();
+        layout.plan = Some(Plan { profile, ..plan });
+
+        let stop = node::stop_request(false)?;
+        tokio::pin!(stop);
+        let site = self.site.site(vec!["lo".into()]);
+        let findings = tokio::select! {
+            findings = survey::take(&site) => findings?,
+            () = &mut stop => return Ok(INCOMPLETE.into()),
+        };
+        let gpus = findings.inventory.gpus.clone();
+        if let Some(gpu) = self.gpu {
+            let has = words::counted(gpus.len() as u64, "GPU");
+            ensure!(
+                (gpu as usize) < gpus.len(),
+                "there is no GPU {gpu}: this node has {has}, numbered from 0"
+            );
+        }
+        layout.nodes.push(Node {
+            name: default_name(),
+            inventory: Some(convert::inventory(&findings.inventory)),
+            ..Node::default()
+        });
+        let run = LocalRun {
+            layout: &layout,
+            unavailable: &findings.unavailable,
+            only_gpu: self.gpu,
+            workers: &Processes::new(site, gpus),
+        };
+        let record = run.measure(stop).await;
+        print(self.output, &layout, record, profile, trace)
+    }
+}
+
+/// All of a layout that does not depend on the node.
+fn lay_out(plan: &Plan) -> anyhow::Result<Layout> {
+    let benchmarks: Vec<_> = BENCHMARKS.iter().map(|b| convert::benchmark(b)).collect();
+    let specs = plan::expand(plan, &benchmarks)?;
+    Ok(Layout {
+        stages: plan::stages(&specs, &benchmarks)?,
+        benchmarks,
+        specs,
+        ..Layout::default()
+    })
+}
+
+fn print(
+    output: Output,
+    layout: &Layout,
+    Record {
+        run,
+        results,
+        profiles,
+    }: Record,
+    is_profiled: bool,
+    trace: Option<Trace>,
+) -> anyhow::Result<ExitCode> {
+    let jobs = || profiles.iter().cloned().map(Ok);
+    let profile = is_profiled
+        .then(|| FleetProfile::merge(jobs()))
+        .transpose()?;
+    let (screen, results) = (Screen::of_stdout(), &mut results.into_iter().map(Ok));
+    output.print(|out, format| {
+        view::run(out, format, screen, &run, layout, results, profile.as_ref())
+    })?;
+    if let Some(trace) = trace {
+        trace.write(jobs())?;
+    }
+    let cells = run.coverage.unwrap_or_default();
+    Ok(
+        match run.state() == RunState::Finished && cells.ok == cells.planned {
+            true => ExitCode::SUCCESS,
+            false => INCOMPLETE.into(),
+        },
+    )
+}

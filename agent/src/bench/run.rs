@@ -1,0 +1,139 @@
+//! A run on this node: its stages in order, and one job at a time.
+
+use std::{
+    collections::BTreeMap,
+    time::{Instant, UNIX_EPOCH},
+};
+
+use fleetmark_proto::{
+    plan,
+    v1::{
+        CellResult, Coverage, Endpoint, JobProfile, Layout, Measurement, Run, RunState, Scope,
+        Stage, Start, Status,
+    },
+};
+
+use super::job::Job;
+use crate::worker::Workers;
+
+pub struct LocalRun<'a, W> {
+    /// It has one node.
+    pub layout: &'a Layout,
+    /// Reasons by benchmark.
+    pub unavailable: &'a BTreeMap<String, String>,
+    pub only_gpu: Option<u32>,
+    pub workers: &'a W,
+}
+
+/// All that there is to print.
+pub struct Record {
+    pub run: Run,
+    pub results: Vec<CellResult>,
+    pub profiles: Vec<JobProfile>,
+}
+
+impl<'a, W: Workers> LocalRun<'a, W> {
+    /// Ends every cell: as cancelled, once `stop` has resolved.
+    pub async fn measure(&self, stop: impl Future<Output = ()>) -> Record {
+        let (started_ms, started) = (unix_ms(), Instant::now());
+        let stages = self.layout.stages.iter();
+        let mut jobs: Vec<_> = stages.flat_map(|stage| self.jobs(stage)).collect();
+        let mut profiles = Vec::new();
+        let work = async {
+            let mut stuck = BTreeMap::new();
+            for job in &mut jobs {
+                job.run(self.workers, started, &mut stuck, &mut profiles)
+                    .await;
+            }
+        };
+        let state = tokio::select! {
+            () = work => RunState::Finished,
+            () = stop => RunState::Cancelled,
+        };
+        let results: Vec<_> = jobs.into_iter().flat_map(Job::into_results).collect();
+        let run = Run {
+            state: state.into(),
+            submitted_ms: started_ms,
+            started_ms,
+            ended_ms: unix_ms(),
+            coverage: Some(coverage(&results)),
+            ..Run::default()
+        };
+        Record {
+            run,
+            results,
+            profiles,
+        }
+    }
+
+    fn jobs(&self, stage: &'a Stage) -> Vec<Job<'a>> {
+        let plan = self.layout.plan.clone().unwrap_or_default();
+        let job = |gpus: Vec<Option<u32>>| {
+            let node = &self.layout.nodes[0];
+            let end = |gpu| Endpoint {
+                node: node.name.clone(),
+                gpu,
+            };
+            let ends: Vec<_> = gpus.into_iter().map(end).collect();
+            let start = Start {
+                timeout_ms: plan::timeout(&plan).as_millis() as u32,
+                profile: plan.profile,
+                ..Start::default()
+            };
+            let obstacle = self.obstacle(stage, &ends);
+            let mut job = Job::new(self.layout, stage, ends, start);
+            if let Some(reason) = obstacle {
+                job.end_all(&Measurement::missing(Status::Skipped, reason));
+            }
+            job
+        };
+        self.places(stage).into_iter().map(job).collect()
+    }
+
+    /// The GPUs of each job. Where no job is possible there is still one, to say why.
+    fn places(&self, stage: &Stage) -> Vec<Vec<Option<u32>>> {
+        let gpus = self.layout.nodes[0].gpus().len() as u32;
+        if !stage.on_gpu || gpus == 0 {
+            return vec![vec![None]];
+        }
+        let pairs = |a| (a + 1..gpus).map(move |b| vec![Some(a), Some(b)]);
+        let mut places: Vec<_> = match stage.scope() == Scope::Local || gpus == 1 {
+            true => (0..gpus).map(|gpu| vec![Some(gpu)]).collect(),
+            false => (0..gpus).flat_map(pairs).collect(),
+        };
+        places.retain(|gpus| self.only_gpu.is_none() || gpus.contains(&self.only_gpu));
+        places
+    }
+
+    /// Why a job cannot run, if it cannot.
+    fn obstacle(&self, stage: &Stage, ends: &[Endpoint]) -> Option<String> {
+        const FLEET: &str =
+            "use `coordinator submit`, or `coordinator run --agents 2` on one machine";
+        let benchmark = &self.layout.specs[stage.specs[0] as usize].benchmark;
+        if let Some(reason) = self.unavailable.get(benchmark) {
+            return Some(reason.clone());
+        }
+        match (stage.scope(), stage.on_gpu, ends) {
+            (_, true, [Endpoint { gpu: None, .. }]) => Some("this node has no usable GPU".into()),
+            (Scope::Local, ..) | (.., [_, _]) => None,
+            (Scope::Pair, false, _) => Some(format!("it measures between two nodes: {FLEET}")),
+            (Scope::Pair, ..) => Some(format!("it needs two GPUs, and this node has one: {FLEET}")),
+            _ => Some("it needs two GPUs in one node, and this node has one".into()),
+        }
+    }
+}
+
+fn coverage(results: &[CellResult]) -> Coverage {
+    let mut coverage = Coverage {
+        planned: results.len() as u64,
+        ..Coverage::default()
+    };
+    for measurement in results.iter().flat_map(|result| &result.measurement) {
+        *coverage.of(measurement.status()) += 1;
+    }
+    coverage
+}
+
+fn unix_ms() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -1,0 +1,88 @@
+//! What a heatmap's rows and columns stand for: GPUs, nodes, or blocks of them.
+
+use crate::v1::Layout;
+
+use crate::view::{Screen, words};
+
+/// The indent, and the space after a row's label.
+pub const MARGIN: usize = 3;
+/// A fleet with more GPUs than this is drawn node by node.
+const MAX_GPUS: usize = 32;
+const MAX_LINES: usize = 64;
+const MAX_LABEL: usize = 24;
+
+pub struct Axis {
+    /// Each node's first slot, and then the number of slots.
+    starts: Vec<usize>,
+    pub per_gpu: bool,
+    /// Whether a slot stands for several GPUs.
+    pub merges_gpus: bool,
+    /// The slots in a block.
+    pub block_size: usize,
+    /// The name of each block's first slot.
+    pub labels: Vec<String>,
+}
+
+impl Axis {
+    pub fn new(screen: Screen, layout: &Layout, on_gpu: bool) -> Self {
+        let nodes = &layout.nodes;
+        let endpoints: usize = nodes.iter().map(|node| node.gpus().len().max(1)).sum();
+        let per_gpu = on_gpu && (nodes.len() == 1 || endpoints <= MAX_GPUS);
+        let (mut starts, mut names) = (vec![0], Vec::new());
+        for node in nodes {
+            match node.gpus().len() {
+                gpus @ 1.. if per_gpu => {
+                    names.extend((0..gpus).map(|gpu| format!("{}:{gpu}", node.name)));
+                }
+                _ => names.push(node.name.clone()),
+            }
+            starts.push(names.len());
+        }
+        let label = |name: &String| words::excerpt(name, MAX_LABEL);
+        let names: Vec<_> = names.iter().map(label).collect();
+        // Colour fits two rows on a line.
+        let rows = MAX_LINES * if screen.colour { 2 } else { 1 };
+        let room = screen.width.saturating_sub(MARGIN + widest(&names));
+        let block_size = names.len().div_ceil(room.clamp(8, rows)).max(1);
+        Self {
+            starts,
+            per_gpu,
+            merges_gpus: on_gpu && !per_gpu && endpoints > nodes.len(),
+            block_size,
+            labels: names.into_iter().step_by(block_size).collect(),
+        }
+    }
+
+    /// The number of blocks.
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
+    /// The block of an endpoint, unless its node has no such GPU.
+    pub fn block(&self, node: usize, gpu: Option<u32>) -> Option<usize> {
+        let slot = self.starts[node] + gpu.filter(|_| self.per_gpu).unwrap_or(0) as usize;
+        (slot < self.starts[node + 1]).then_some(slot / self.block_size)
+    }
+
+    /// The labels without the start that they share, keeping numbers and words whole.
+    pub fn short_labels(&self) -> Vec<String> {
+        let first = self.labels.first().map_or("", String::as_str);
+        let ends = first.char_indices().skip(1).filter(|&(end, next)| {
+            let last = first[..end].chars().next_back().unwrap_or_default();
+            !last.is_alphanumeric() || (last.is_alphabetic() && next.is_numeric())
+        });
+        let is_shared = |end: &usize| {
+            let shares = |label: &String| label.len() > *end && label.starts_with(&first[..*end]);
+            self.labels.iter().all(shares)
+        };
+        let cut = ends.map(|(end, _)| end).take_while(is_shared).last();
+        let shorten = |label: &String| label[cut.unwrap_or(0)..].to_owned();
+        self.labels.iter().map(shorten).collect()
+    }
+}
+
+/// The width of the widest text.
+pub fn widest(texts: &[String]) -> usize {
+    let widths = texts.iter().map(|text| text.chars().count());
+    widths.max().unwrap_or(0)
+}

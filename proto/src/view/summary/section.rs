@@ -1,0 +1,197 @@
+//! One benchmark's part of a summary: its heatmap and its table.
+
+use std::io::{self, Write};
+
+use crate::v1::{Benchmark, Endpoint, Layout, Scope, Spec};
+
+use super::{
+    Cell,
+    row::{MAX_SIDE_BY_SIDE, Row},
+};
+use crate::{
+    hostlist::natural_cmp,
+    view::{
+        heatmap::{self, Heatmap},
+        screen::{BOLD, Screen},
+        specs,
+        spread::Spread,
+        table::Table,
+        words::{self, SIMULATED, clean},
+    },
+};
+
+const INDENT: usize = 2;
+const DIGITS: usize = 4;
+
+pub struct Section<'a> {
+    screen: Screen,
+    simulated: bool,
+    benchmark: Benchmark,
+    specs: Vec<&'a Spec>,
+    /// One for each spec.
+    rows: Vec<Row>,
+    /// The parameters that differ between specs, and those that do not.
+    varying: Vec<&'a str>,
+    fixed: Vec<&'a str>,
+    /// For a pair benchmark.
+    heatmap: Option<Heatmap>,
+}
+
+impl<'a> Section<'a> {
+    /// `specs` are those of one benchmark, and at least one.
+    pub fn new(screen: Screen, simulated: bool, layout: &Layout, specs: Vec<&'a Spec>) -> Self {
+        let benchmark = specs::describe(layout, &specs[0].benchmark);
+        let varies = |name: &&str| {
+            let first = specs[0].params.get(*name);
+            specs.iter().any(|spec| spec.params.get(*name) != first)
+        };
+        let names = specs::names(&benchmark, &specs);
+        let (varying, fixed) = names.into_iter().partition(varies);
+        Self {
+            screen,
+            simulated,
+            heatmap: (benchmark.scope() == Scope::Pair)
+                .then(|| Heatmap::new(screen, layout, &benchmark, &specs)),
+            rows: specs.iter().map(|_| Row::default()).collect(),
+            benchmark,
+            specs,
+            varying,
+            fixed,
+        }
+    }
+
+    pub fn add(&mut self, row: usize, cell: &Cell) {
+        self.rows[row].add(self.benchmark.better(), cell);
+        if let Some(heatmap) = &mut self.heatmap {
+            heatmap.add(row, cell);
+        }
+    }
+
+    /// Writes nothing if nothing was measured: the reasons come later.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        if !self.rows.iter().any(Row::is_measured) {
+            return Ok(());
+        }
+        writeln!(out)?;
+        self.write_title(out)?;
+        if let Some(heatmap) = &self.heatmap
+            && let Some(row) = heatmap.shown_spec()
+        {
+            writeln!(out)?;
+            if !self.varying.is_empty() {
+                let shown = specs::assignments(&self.benchmark, self.specs[row], &self.varying);
+                let caption = format!("Heatmap of {shown}");
+                self.screen.paragraph(out, INDENT, &caption)?;
+            }
+            heatmap.write(out)?;
+        }
+        writeln!(out)?;
+        if self.simulated && self.heatmap.is_some() {
+            writeln!(out, "{:INDENT$}{}", "", self.screen.paint(BOLD, SIMULATED))?;
+        }
+        let table = self.side_by_side().unwrap_or_else(|| self.statistics());
+        table.write(out, self.screen, INDENT)
+    }
+
+    fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
+        let mut name = clean(&self.benchmark.name);
+        if self.simulated {
+            name = format!("{name} ({SIMULATED})");
+        }
+        let (name, meaning) = (self.screen.paint(BOLD, &name), &self.benchmark);
+        let title = format!("{name}: {}", super::meaning(meaning));
+        self.screen.paragraph(out, 0, &title)?;
+        let path = self.common(Row::paths).filter(|path| !path.is_empty());
+        let shared = self.common(Row::shared).filter(|shared| shared == "yes");
+        let facts = [
+            Some(specs::assignments(meaning, self.specs[0], &self.fixed)),
+            path.map(|path| format!("Path: {path}")),
+            shared.map(|_| "Shared: several agents use one GPU".into()),
+        ];
+        let mut facts = facts.iter().flatten().filter(|fact| !fact.is_empty());
+        facts.try_for_each(|fact| self.screen.paragraph(out, INDENT, fact))
+    }
+
+    /// What every measured row says alike, which the title then says once.
+    fn common(&self, describe: fn(&Row) -> String) -> Option<String> {
+        let measured = self.rows.iter().filter(|row| row.is_measured());
+        let mut texts = measured.map(describe);
+        let first = texts.next()?;
+        texts.all(|text| text == first).then_some(first)
+    }
+
+    /// The varying parameters, then the caller's columns, then what the title did not say.
+    fn table(&self, fill: impl FnOnce(&mut Table)) -> Table {
+        let mut table = Table::default();
+        for name in &self.varying {
+            let value = |spec: &&Spec| specs::value(&self.benchmark, spec, name);
+            table.words(&clean(name), self.specs.iter().map(value));
+        }
+        fill(&mut table);
+        if self.common(Row::paths).is_none() {
+            table.words("path", self.rows.iter().map(Row::paths));
+        }
+        if self.common(Row::shared).as_deref() != Some("yes") {
+            table.words("shared", self.rows.iter().map(Row::shared));
+        }
+        table
+    }
+
+    fn statistics(&self) -> Table {
+        self.table(|table| {
+            let ok = |row: &Row| {
+                let [ok, ended] = [row.values.count(), row.ended].map(words::count);
+                format!("{ok}/{ended}")
+            };
+            table.numbers("ok", self.rows.iter().map(ok));
+            let statistics = [Spread::min, Spread::median, Spread::max];
+            for (title, statistic) in ["min", "median", "max"].into_iter().zip(statistics) {
+                let values = self.rows.iter().map(|row| statistic(&row.values));
+                let figure = |value| words::figure(value, DIGITS);
+                table.numbers(title, values.map(|v| v.map_or("-".into(), figure)));
+            }
+            match self.heatmap {
+                Some(_) => table.words("worst pair", self.rows.iter().map(worst_pair)),
+                None => table.words("worst", self.rows.iter().map(worst_endpoints)),
+            }
+        })
+    }
+
+    /// A column for each endpoint of a local benchmark, if they fit.
+    fn side_by_side(&self) -> Option<Table> {
+        let locals = self.rows.iter().flat_map(|row| &row.locals);
+        let mut endpoints: Vec<_> = locals.map(|local| &local.0).collect();
+        endpoints.sort_by(|a, b| natural_cmp(&a.node, &b.node).then(a.gpu.cmp(&b.gpu)));
+        endpoints.dedup();
+        let is_whole = |row: &Row| row.locals.len() as u64 == row.ended;
+        let are_few = endpoints.len() <= MAX_SIDE_BY_SIDE && self.rows.iter().all(is_whole);
+        if self.heatmap.is_some() || !are_few {
+            return None;
+        }
+        let table = self.table(|table| {
+            for endpoint in endpoints {
+                let cells = self.rows.iter().map(|row| local_value(row, endpoint));
+                table.numbers(&clean(&endpoint.to_string()), cells);
+            }
+        });
+        (table.width(INDENT) <= self.screen.width).then_some(table)
+    }
+}
+
+fn worst_pair(row: &Row) -> String {
+    let worst = row.worst.first();
+    worst.map(|(_, name)| name.clone()).unwrap_or_default()
+}
+
+fn worst_endpoints(row: &Row) -> String {
+    let entry = |(value, name): &(f32, String)| format!("{name}={}", words::figure(*value, 3));
+    row.worst.iter().map(entry).collect::<Vec<_>>().join(" ")
+}
+
+fn local_value(row: &Row, endpoint: &Endpoint) -> String {
+    match row.locals.iter().find(|local| local.0 == *endpoint) {
+        Some((_, _, Some(value))) => words::figure(*value, DIGITS),
+        Some((_, status, None)) => heatmap::abbreviation(*status).into(),
+        None => "-".into(),
+    }
+}

@@ -1,0 +1,152 @@
+use serde_json::{Value, json};
+
+use super::*;
+use crate::view;
+
+fn parse(sample: &Sample) -> Value {
+    serde_json::from_str(&sample.print(Format::Json, terminal(80))).unwrap()
+}
+
+#[test]
+fn a_run_is_written_as_the_contract_says() {
+    let measured = Measurement {
+        stats: Some(Stats {
+            count: 1024,
+            min: 9.1,
+            p50: 9.41,
+            mean: 9.45,
+            p99: 10.2,
+            max: 14.0,
+            stddev: 0.21,
+        }),
+        path: "ibgda".into(),
+        from: Some(End {
+            nic: "mlx5_0".into(),
+            address: "10.0.0.1".into(),
+            gpu: None,
+        }),
+        ..ok(9.45)
+    };
+    let sample = Sample::new(2, 1, Scope::Pair, &["add"]).measure(|_, _, _| measured.clone());
+    let document = parse(&sample);
+    assert_eq!(document["format_version"], 1);
+    assert_eq!(document["findings"], json!([]));
+    assert_eq!(document["nodes"][1]["name"], "n2");
+    let run = json!({
+        "id": 7, "state": "finished", "simulated": false, "label": null,
+        "submitted": "2023-11-14T22:13:20.000Z", "started": "2023-11-14T22:13:20.000Z",
+        "ended": "2023-11-14T22:13:22.500Z", "reason": null, "missing_agents": 0,
+        "coverage": {"planned": 2, "ok": 2, "skipped": 0, "failed": 0, "timeout": 0, "lost": 0,
+                     "cancelled": 0, "excused": 0},
+    });
+    assert_eq!(document["run"], run);
+    let cell = json!({
+        "benchmark": "demo.ping", "params": {"op": "add", "size": 4096},
+        "from": {"node": "n1", "gpu": 0}, "to": {"node": "n2", "gpu": 0},
+        "status": "ok", "failure": null, "reason": null,
+        "value": 9.45, "unit": "us", "path": "ibgda", "shared": false,
+        "stats": {"count": 1024, "min": 9.1, "p50": 9.41, "mean": 9.45, "p99": 10.2, "max": 14.0,
+                  "stddev": 0.21},
+        "warnings": [],
+        "from_nic": "mlx5_0", "from_address": "10.0.0.1", "to_nic": null, "to_address": null,
+        "metrics": {}, "timer": null, "from_gpu_conditions": null, "to_gpu_conditions": null,
+    });
+    assert_eq!(document["results"][0], cell);
+
+    let status = printed(|out| view::run_status(out, Format::Json, &sample.run));
+    let status: Value = serde_json::from_str(&status).unwrap();
+    assert_eq!(status, json!({"format_version": 1, "run": run}));
+}
+
+#[test]
+fn failures_and_non_numbers_are_nulls_with_a_status() {
+    let mut cells = [
+        Measurement {
+            value: Some(1.0),
+            stats: Some(Stats::default()),
+            ..Measurement::failed(Failure::WrongValue, "it said \"}]\"\n")
+        },
+        ok(f32::NAN),
+        ok(f32::INFINITY),
+        Measurement {
+            status: 99,
+            ..ok(1.0)
+        },
+        Measurement::missing(Status::Lost, "gone"),
+    ]
+    .into_iter();
+    let sample = Sample::new(5, 0, Scope::Local, &["add"]).measure(|_, _, _| cells.next().unwrap());
+    let document = parse(&sample);
+    let endings = document["results"].as_array().unwrap().iter().map(|cell| {
+        for absent in [
+            &cell["value"],
+            &cell["stats"],
+            &cell["to"],
+            &cell["from"]["gpu"],
+        ] {
+            assert!(absent.is_null(), "{cell}");
+        }
+        json!([cell["status"], cell["failure"], cell["reason"]])
+    });
+    assert_eq!(
+        Value::from_iter(endings),
+        json!([
+            ["failed", "wrong-value", "it said \"}]\"\n"],
+            [
+                "failed",
+                "error",
+                "the measured value is not a finite number"
+            ],
+            [
+                "failed",
+                "error",
+                "the measured value is not a finite number"
+            ],
+            ["failed", "error", "this version knows no status 99"],
+            ["lost", null, "gone"],
+        ])
+    );
+}
+
+#[test]
+fn what_the_layout_lacks_breaks_neither_format() {
+    let mut sample = Sample::new(3, 1, Scope::Pair, &["add"]).measure(|_, _, _| ok(1.0));
+    (sample.run.state, sample.run.ended_ms) = (99, u64::MAX);
+    sample.results[0].spec = u32::MAX;
+    sample.results[1].to.as_mut().unwrap().node = "stranger".into();
+    sample.results[2].from.as_mut().unwrap().gpu = Some(u32::MAX);
+    sample.results[3] = CellResult::default();
+    sample.results[4].measurement.as_mut().unwrap().stats = Some(Stats {
+        stddev: f32::NAN,
+        ..Stats::default()
+    });
+    let document = parse(&sample);
+    assert_eq!(document["run"]["state"], "unknown");
+    assert_eq!(document["results"][0]["benchmark"], "unknown");
+    assert_eq!(document["results"][1]["to"]["node"], "stranger");
+    assert_eq!(document["results"][4]["stats"]["stddev"], Value::Null);
+    assert_holds(&sample.text(), "left out 1 result of no known benchmark");
+
+    sample.layout.nodes.clear();
+    assert_holds(&sample.text(), "4/5");
+    sample.layout.benchmarks.clear();
+    assert_holds(&sample.text(), "4/5");
+}
+
+#[test]
+fn an_interrupted_document_does_not_pass_for_a_whole_one() {
+    let Sample { run, layout, .. } = Sample::new(2, 0, Scope::Pair, &["add"]);
+    let results = &mut [Ok(CellResult::default()), Err(anyhow::anyhow!("cut off"))].into_iter();
+    let mut out = Vec::new();
+    let printing = view::run(
+        &mut out,
+        Format::Json,
+        Screen::PLAIN,
+        &run,
+        &layout,
+        results,
+        None,
+    );
+    assert_eq!(printing.unwrap_err().to_string(), "cut off");
+    assert!(serde_json::from_slice::<Value>(&out).is_err());
+}
