@@ -1,6 +1,10 @@
 //! One job on this node, tried until each of its cells has ended.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::{
+    collections::BTreeMap,
+    io::{self, IsTerminal},
+    time::Instant,
+};
 
 use fleetmark_proto::{
     judge::{Account, CellId, Ending, History, Ruling},
@@ -8,6 +12,7 @@ use fleetmark_proto::{
         self, Cause, CellResult, Endpoint, JobProfile, Layout, Measurement, Seat, Stage, Start,
         Status,
     },
+    view::{say, words},
 };
 use tokio::sync::mpsc;
 
@@ -52,6 +57,7 @@ impl<'a> Job<'a> {
             if let Some(reason) = self.ends.iter().find_map(|end| stuck.get(&end.gpu)) {
                 return self.end_all(&Measurement::missing(Status::Skipped, reason));
             }
+            self.announce();
             let offset_us = run_start.elapsed().as_micros() as u64;
             let account = self.attempt(workers, offset_us, stuck, profiles).await;
             match history.rule(account) {
@@ -59,6 +65,15 @@ impl<'a> Job<'a> {
                 Ruling::EndCell(cell, measurement) => self.end(cell, measurement),
                 Ruling::EndAll(measurement) => self.end_all(&measurement),
             }
+        }
+    }
+
+    /// Tells someone who is waiting at a terminal what is going on.
+    fn announce(&self) {
+        if io::stderr().is_terminal() {
+            let cells = words::counted(self.remaining().count() as u64, "cell");
+            let ends = words::ends(&self.ends[0], "<->", self.ends.get(1));
+            say(&format!("Measuring {cells} on {ends}"));
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod job;
 mod run;
+#[cfg(test)]
+mod tests;
 
 use std::{process::ExitCode, time::Duration};
 

@@ -74,7 +74,7 @@ impl Roster {
         Self {
             pace: plan.pace(),
             profile: plan.profile,
-            timeout: crate::plan::timeout(&plan),
+            timeout: crate::plan::timeout(plan),
             is_default_plan: plan.benchmarks.is_empty(),
             clock,
             run,
@@ -128,14 +128,14 @@ impl Roster {
             shared: false,
             excused: self.is_default_plan && (is_alone || lacks_gpu),
         };
+        let no_partner = match self.stage().scope() {
+            Scope::PairInNode => "nothing to pair with: it needs one agent with two GPUs",
+            _ => "nothing to pair with: add agents, as with `run --agents 2`",
+        };
         for benchmark in &self.benchmarks {
             let reason = self
                 .why_unavailable(id, benchmark, &world.fleet)
-                .or_else(|| {
-                    is_alone.then(|| {
-                        "nothing to pair with: add agents, as with `run --agents 2`".into()
-                    })
-                });
+                .or_else(|| is_alone.then(|| no_partner.into()));
             if let Some(reason) = reason {
                 let skipped = Measurement::missing(Status::Skipped, reason);
                 let applies =

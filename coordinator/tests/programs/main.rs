@@ -6,7 +6,9 @@
 
 mod access;
 mod faults;
+mod local;
 mod runs;
+mod stand_in;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -110,3 +110,20 @@ fn an_agent_that_said_goodbye_is_not_expected_again() {
     c.wait().with_code(0);
     assert_full_matrix(&fleet.client(SUBMIT).with_code(0).json(), "tcp.latency", 2);
 }
+
+#[test]
+fn a_second_run_waits_for_the_first() {
+    let stalled = Stalled::new("");
+    let fleet = &stalled.fleet;
+    fleet.client(&format!("{SUBMIT} --detach")).with_code(0);
+    let waiting = fleet.client("show 2 --format json").with_code(3).json();
+    assert_eq!(waiting["run"]["state"], "queued");
+    assert_eq!(stalled.a.children(), [stalled.worker]);
+    stalled.b.signal(Signal::CONT);
+    let second = fleet.client(WATCH).with_code(0).json();
+    let first = stalled.submit.wait().with_code(0).json();
+    assert_full_matrix(&second, "tcp.latency", 2);
+    let time =
+        |run: &serde_json::Value, which: &str| run["run"][which].as_str().unwrap().to_owned();
+    assert!(time(&first, "ended") <= time(&second, "started"));
+}

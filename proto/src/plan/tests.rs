@@ -180,3 +180,14 @@ fn the_rest_of_the_plan_is_checked() {
     refused(|p| list(p, [("a", Some(1)), ("b", None)]), "one end only");
     refused(|p| list(p, [("a", None), ("", None)]), "not a node name");
 }
+
+#[test]
+fn a_text_that_is_copied_into_too_many_specs_is_refused() {
+    let mut catalogue = catalogue();
+    catalogue[0].parameters[0].set_kind(ParameterKind::Text);
+    let text = format!("size={}", "x".repeat(400 << 10));
+    let with = |iterations| expand(&plan(&["tcp.latency"], &[&text, iterations]), &catalogue);
+    assert_eq!(with("iterations=1,2").unwrap().len(), 2);
+    let error = with("iterations=1,2,3,4,5,6").unwrap_err().to_string();
+    assert!(error.contains("at most 2097152 bytes of values"), "{error}");
+}

@@ -5,7 +5,7 @@ use std::{
     io::{self, Write},
 };
 
-use crate::v1::{Agent, Benchmark, Inventory, Parameter, ParameterKind, Run};
+use crate::v1::{Agent, Benchmark, Inventory, Parameter, ParameterKind, Run, Scope};
 
 use super::{
     Screen, json, specs, summary,
@@ -90,7 +90,10 @@ pub fn benchmarks(out: &mut dyn Write, benchmarks: &[Benchmark]) -> io::Result<(
         if index > 0 {
             writeln!(out)?;
         }
-        let scope = json::Benchmark::from(benchmark).scope;
+        let scope = match benchmark.scope() {
+            Scope::PairInNode => "pair inside a node".into(),
+            _ => json::Benchmark::from(benchmark).scope,
+        };
         let place = if benchmark.on_gpu { ", on GPUs" } else { "" };
         let planned = match benchmark.in_default_plan {
             Some(_) => ", in the default plan",
@@ -99,6 +102,14 @@ pub fn benchmarks(out: &mut dyn Write, benchmarks: &[Benchmark]) -> io::Result<(
         writeln!(out, "{} ({scope}{place}{planned})", clean(&benchmark.name))?;
         prose.paragraph(out, 2, &clean(&benchmark.summary))?;
         prose.paragraph(out, 2, &format!("Value: {}", summary::meaning(benchmark)))?;
+        if let Some(sweep) = &benchmark.without_gpu {
+            let values = sweep.values.join(",");
+            let note = format!(
+                "With {}={values} it needs no GPU, and runs once a node.",
+                sweep.name
+            );
+            prose.paragraph(out, 2, &clean(&note))?;
+        }
         for parameter in &benchmark.parameters {
             let typed = |value: &String| specs::typed(parameter.kind(), value);
             let defaults: Vec<_> = parameter.defaults.iter().map(typed).collect();
@@ -116,6 +127,10 @@ fn allowed(parameter: &Parameter) -> String {
     match parameter.kind() {
         ParameterKind::Count | ParameterKind::Bytes => {
             format!("From {} to {}", typed(parameter.min), typed(parameter.max))
+        }
+        ParameterKind::Text => {
+            let limit = specs::typed(ParameterKind::Bytes, &parameter.max.to_string());
+            format!("Text, or @FILE for a file's. Size: at most {limit}")
         }
         _ => format!("Choices: {}", clean(&parameter.choices.join(", "))),
     }

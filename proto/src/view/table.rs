@@ -7,9 +7,10 @@ use comfy_table::{CellAlignment, ColumnConstraint, ContentArrangement, presets};
 use super::screen::{BOLD, Screen};
 
 /// A table that is built a column at a time, from text that is already clean.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Table(Vec<Column>);
 
+#[derive(Clone)]
 struct Column {
     title: String,
     cells: Vec<String>,

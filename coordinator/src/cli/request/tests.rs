@@ -115,3 +115,22 @@ fn a_mistake_in_a_file_is_named() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn source_code_and_files_are_one_value_whatever_their_commas() {
+    for (written, value) in [
+        ("'@pairs.txt'", "n1 n2\n"),
+        ("'''\n  int a, b;\n'''", "  int a, b;\n"),
+        ("'void f(int a, int b) {}'", "void f(int a, int b) {}"),
+    ] {
+        let toml = format!("profile = true\n[params]\nsource = {written}");
+        let plan = resolve(&toml, "").unwrap().plan;
+        assert!(plan.profile);
+        assert_eq!(plan.params[0].values, [value]);
+    }
+    let error = resolve("# No keys.", "--param source=@pairs.txt").unwrap_err();
+    assert!(
+        error.to_string().contains("cannot read pairs.txt: No such"),
+        "{error}"
+    );
+}

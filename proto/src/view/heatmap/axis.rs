@@ -1,6 +1,6 @@
 //! What a heatmap's rows and columns stand for: GPUs, nodes, or blocks of them.
 
-use crate::v1::Layout;
+use crate::v1::{Benchmark, Layout, Scope};
 
 use crate::view::{Screen, words};
 
@@ -17,6 +17,8 @@ pub struct Axis {
     pub per_gpu: bool,
     /// Whether a slot stands for several GPUs.
     pub merges_gpus: bool,
+    /// Whether a slot stands for the GPU of one number in every node.
+    pub merges_nodes: bool,
     /// The slots in a block.
     pub block_size: usize,
     /// The name of each block's first slot.
@@ -24,15 +26,21 @@ pub struct Axis {
 }
 
 impl Axis {
-    pub fn new(screen: Screen, layout: &Layout, on_gpu: bool) -> Self {
-        let nodes = &layout.nodes;
+    pub fn new(screen: Screen, layout: &Layout, benchmark: &Benchmark) -> Self {
+        let (mut nodes, on_gpu) = (&layout.nodes[..], benchmark.on_gpu);
+        // With no cells between nodes, the fleet is drawn as its largest node.
+        let merges_nodes = benchmark.scope() == Scope::PairInNode && nodes.len() > 1;
+        if merges_nodes && let Some(largest) = nodes.iter().max_by_key(|node| node.gpus().len()) {
+            nodes = std::slice::from_ref(largest);
+        }
         let endpoints: usize = nodes.iter().map(|node| node.gpus().len().max(1)).sum();
         let per_gpu = on_gpu && (nodes.len() == 1 || endpoints <= MAX_GPUS);
         let (mut starts, mut names) = (vec![0], Vec::new());
         for node in nodes {
             match node.gpus().len() {
                 gpus @ 1.. if per_gpu => {
-                    names.extend((0..gpus).map(|gpu| format!("{}:{gpu}", node.name)));
+                    let node = if merges_nodes { "*" } else { &node.name };
+                    names.extend((0..gpus).map(|gpu| format!("{node}:{gpu}")));
                 }
                 _ => names.push(node.name.clone()),
             }
@@ -48,6 +56,7 @@ impl Axis {
             starts,
             per_gpu,
             merges_gpus: on_gpu && !per_gpu && endpoints > nodes.len(),
+            merges_nodes,
             block_size,
             labels: names.into_iter().step_by(block_size).collect(),
         }
@@ -60,6 +69,7 @@ impl Axis {
 
     /// The block of an endpoint, unless its node has no such GPU.
     pub fn block(&self, node: usize, gpu: Option<u32>) -> Option<usize> {
+        let node = if self.merges_nodes { 0 } else { node };
         let slot = self.starts[node] + gpu.filter(|_| self.per_gpu).unwrap_or(0) as usize;
         (slot < self.starts[node + 1]).then_some(slot / self.block_size)
     }

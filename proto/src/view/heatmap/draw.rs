@@ -184,6 +184,9 @@ impl Heatmap {
             1 if self.axis.merges_gpus => {
                 "From row to column; a square is the worst of its GPU pairs.".into()
             }
+            1 if self.axis.merges_nodes => {
+                "From row to column; a square is the worst of that pair in any node.".into()
+            }
             1 => "From row to column.".into(),
             size => {
                 format!("From row to column; a square is the worst of {size} x {size} {slots}.")

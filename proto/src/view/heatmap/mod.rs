@@ -78,7 +78,7 @@ impl Heatmap {
             screen,
             better: benchmark.better(),
             unit: clean(&benchmark.unit),
-            axis: Axis::new(screen, layout, benchmark.on_gpu),
+            axis: Axis::new(screen, layout, benchmark),
             obscurity: obscurity.collect(),
             shown: None,
             measured: vec![false; specs.len()],

@@ -38,7 +38,8 @@ impl From<&v1::Benchmark> for Benchmark {
     }
 }
 
-/// A parameter, with `choices` if it is a choice, and `min` and `max` if it is a number.
+/// A parameter, with `choices` if it is a choice, `min` and `max` if it is a number, and `max`
+/// bytes if it is text.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parameter {
     pub name: String,
@@ -60,7 +61,7 @@ impl From<&v1::Parameter> for Parameter {
             kind: word(kind.as_str_name(), "PARAMETER_KIND_"),
             choices: (kind == ParameterKind::Choice).then(|| parameter.choices.clone()),
             min: is_number(kind).then_some(parameter.min),
-            max: is_number(kind).then_some(parameter.max),
+            max: (is_number(kind) || kind == ParameterKind::Text).then_some(parameter.max),
             defaults: parameter.defaults.iter().map(|d| value(kind, d)).collect(),
         }
     }

@@ -1,6 +1,6 @@
 //! What the cells of one spec came to.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::v1::{Better, Endpoint, Status};
 
@@ -10,7 +10,8 @@ use crate::view::{heatmap::is_worse, spread::Spread, words};
 /// A local benchmark on more endpoints than this is shown as a spread.
 pub const MAX_SIDE_BY_SIDE: usize = 16;
 const WORST_KEPT: usize = 3;
-const PATHS_KEPT: usize = 6;
+const METRICS_KEPT: usize = 12;
+const NAMES_KEPT: usize = 6;
 
 #[derive(Default)]
 pub struct Row {
@@ -20,7 +21,9 @@ pub struct Row {
     pub worst: Vec<(f32, String)>,
     /// The cells that have no `to`, as long as they are few.
     pub locals: Vec<(Endpoint, Status, Option<f32>)>,
-    paths: BTreeSet<String>,
+    pub metrics: BTreeMap<String, Spread>,
+    paths: Names,
+    timers: Names,
     shared: u64,
 }
 
@@ -37,9 +40,12 @@ impl Row {
         };
         self.values.add(value);
         self.shared += u64::from(cell.shared);
-        let path = &measurement.path;
-        if !path.is_empty() && self.paths.len() < PATHS_KEPT && !self.paths.contains(path) {
-            self.paths.insert(path.clone());
+        self.paths.add(&measurement.path);
+        self.timers.add(&measurement.timer);
+        for (name, &figure) in &measurement.metrics {
+            if self.metrics.len() < METRICS_KEPT || self.metrics.contains_key(name) {
+                self.metrics.entry(name.clone()).or_default().add(figure);
+            }
         }
         let rank = (self.worst).partition_point(|known| !is_worse(better, value, known.0));
         if rank < WORST_KEPT {
@@ -55,8 +61,11 @@ impl Row {
 
     /// The ways that the data took.
     pub fn paths(&self) -> String {
-        let paths = self.paths.iter().map(|path| words::excerpt(path, 24));
-        paths.collect::<Vec<_>>().join(", ")
+        self.paths.list()
+    }
+
+    pub fn timers(&self) -> String {
+        self.timers.list()
     }
 
     /// How many of the values come from a GPU that several agents share, in a word.
@@ -67,5 +76,22 @@ impl Row {
             _ => "some",
         }
         .into()
+    }
+}
+
+/// The first few different ones.
+#[derive(Default)]
+struct Names(BTreeSet<String>);
+
+impl Names {
+    fn add(&mut self, name: &str) {
+        if !name.is_empty() && self.0.len() < NAMES_KEPT && !self.0.contains(name) {
+            self.0.insert(name.to_owned());
+        }
+    }
+
+    fn list(&self) -> String {
+        let names = self.0.iter().map(|name| words::excerpt(name, 24));
+        names.collect::<Vec<_>>().join(", ")
     }
 }

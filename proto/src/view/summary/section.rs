@@ -1,6 +1,9 @@
 //! One benchmark's part of a summary: its heatmap and its table.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use crate::v1::{Benchmark, Endpoint, Layout, Scope, Spec};
 
@@ -50,7 +53,7 @@ impl<'a> Section<'a> {
         Self {
             screen,
             simulated,
-            heatmap: (benchmark.scope() == Scope::Pair)
+            heatmap: matches!(benchmark.scope(), Scope::Pair | Scope::PairInNode)
                 .then(|| Heatmap::new(screen, layout, &benchmark, &specs)),
             rows: specs.iter().map(|_| Row::default()).collect(),
             benchmark,
@@ -89,8 +92,42 @@ impl<'a> Section<'a> {
         if self.simulated && self.heatmap.is_some() {
             writeln!(out, "{:INDENT$}{}", "", self.screen.paint(BOLD, SIMULATED))?;
         }
-        let table = self.side_by_side().unwrap_or_else(|| self.statistics());
-        table.write(out, self.screen, INDENT)
+        self.write_tables(out)
+    }
+
+    /// The metrics go beside the values if they fit, and else into a table of their own.
+    fn write_tables(&self, out: &mut dyn Write) -> io::Result<()> {
+        let values = self.side_by_side().unwrap_or_else(|| self.statistics());
+        let metrics = self.rows.iter().flat_map(|row| row.metrics.keys());
+        let metrics: BTreeSet<_> = metrics.collect();
+        let with_metrics = |mut table: Table| {
+            for &name in &metrics {
+                let median =
+                    |row: &Row| Some(words::figure(row.metrics.get(name)?.median()?, DIGITS));
+                let cells = self
+                    .rows
+                    .iter()
+                    .map(|row| median(row).unwrap_or("-".into()));
+                table.numbers(&words::excerpt(name, 40), cells);
+            }
+            table
+        };
+        let whole = with_metrics(values.clone());
+        if metrics.is_empty() || whole.width(INDENT) <= self.screen.width {
+            whole.write(out, self.screen, INDENT)?;
+        } else {
+            values.write(out, self.screen, INDENT)?;
+            writeln!(out)?;
+            with_metrics(self.parameters()).write(out, self.screen, INDENT)?;
+        }
+        match metrics.first() {
+            Some(first) if self.rows.iter().any(|row| row.values.count() > 1) => {
+                let first = words::excerpt(first, 40);
+                let note = format!("From {first} on, a figure is the median of its row's cells.");
+                self.screen.paragraph(out, INDENT, &note)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn write_title(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -102,10 +139,12 @@ impl<'a> Section<'a> {
         let title = format!("{name}: {}", super::meaning(meaning));
         self.screen.paragraph(out, 0, &title)?;
         let path = self.common(Row::paths).filter(|path| !path.is_empty());
+        let timer = self.common(Row::timers).filter(|timer| !timer.is_empty());
         let shared = self.common(Row::shared).filter(|shared| shared == "yes");
         let facts = [
             Some(specs::assignments(meaning, self.specs[0], &self.fixed)),
             path.map(|path| format!("Path: {path}")),
+            timer.map(|timer| format!("Timer: {timer}")),
             shared.map(|_| "Shared: several agents use one GPU".into()),
         ];
         let mut facts = facts.iter().flatten().filter(|fact| !fact.is_empty());
@@ -120,14 +159,23 @@ impl<'a> Section<'a> {
         texts.all(|text| text == first).then_some(first)
     }
 
-    /// The varying parameters, then the caller's columns, then what the title did not say.
-    fn table(&self, fill: impl FnOnce(&mut Table)) -> Table {
+    /// A column for each parameter that varies.
+    fn parameters(&self) -> Table {
         let mut table = Table::default();
         for name in &self.varying {
             let value = |spec: &&Spec| specs::value(&self.benchmark, spec, name);
             table.words(&clean(name), self.specs.iter().map(value));
         }
+        table
+    }
+
+    /// The varying parameters, then the caller's columns, then what the title did not say.
+    fn table(&self, fill: impl FnOnce(&mut Table)) -> Table {
+        let mut table = self.parameters();
         fill(&mut table);
+        if self.common(Row::timers).is_none() {
+            table.words("timer", self.rows.iter().map(Row::timers));
+        }
         if self.common(Row::paths).is_none() {
             table.words("path", self.rows.iter().map(Row::paths));
         }

@@ -23,8 +23,14 @@ fn a_run_is_written_as_the_contract_says() {
         from: Some(End {
             nic: "mlx5_0".into(),
             address: "10.0.0.1".into(),
-            gpu: None,
+            gpu: Some(GpuConditions {
+                sm_clock_mhz: Some(1980),
+                throttle_reasons: vec!["power-cap".into()],
+                ..GpuConditions::default()
+            }),
         }),
+        metrics: [("device_time_us".into(), 8.5), ("broken".into(), f32::NAN)].into(),
+        timer: "cupti".into(),
         ..ok(9.45)
     };
     let sample = Sample::new(2, 1, Scope::Pair, &["add"]).measure(|_, _, _| measured.clone());
@@ -49,7 +55,12 @@ fn a_run_is_written_as_the_contract_says() {
                   "stddev": 0.21},
         "warnings": [],
         "from_nic": "mlx5_0", "from_address": "10.0.0.1", "to_nic": null, "to_address": null,
-        "metrics": {}, "timer": null, "from_gpu_conditions": null, "to_gpu_conditions": null,
+        "metrics": {"device_time_us": 8.5}, "timer": "cupti", "to_gpu_conditions": null,
+        "from_gpu_conditions": {
+            "sm_clock_mhz": 1980, "memory_clock_mhz": null, "throttle_reasons": ["power-cap"],
+            "pcie": null, "numa_node": null, "cpu_numa_nodes": [], "ecc_corrected": null,
+            "ecc_uncorrected": null,
+        },
     });
     assert_eq!(document["results"][0], cell);
 

@@ -75,12 +75,14 @@ impl Sample {
     /// Adds what `measure(spec, from, to)` gives for each cell of the `all` pattern, counting
     /// endpoints from 0. A local cell's `to` is its `from`.
     fn measure(mut self, mut measure: impl FnMut(u32, usize, usize) -> Measurement) -> Self {
-        let is_pair = self.layout.stages[0].scope() == Scope::Pair;
+        let scope = self.layout.stages[0].scope();
+        let is_pair = scope != Scope::Local;
         let endpoints = self.endpoints();
         let mut coverage = Coverage::default();
         for (i, from) in endpoints.iter().enumerate() {
             for (j, to) in endpoints.iter().enumerate() {
-                if (i != j) != is_pair || (from.node != to.node && from.gpu != to.gpu) {
+                let on_rail = scope == Scope::Pair && from.gpu == to.gpu;
+                if (i != j) != is_pair || (from.node != to.node && !on_rail) {
                     continue;
                 }
                 for spec in 0..self.layout.specs.len() as u32 {

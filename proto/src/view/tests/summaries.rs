@@ -176,3 +176,77 @@ fn no_text_from_elsewhere_can_drive_the_terminal() {
         "{text:?}"
     );
 }
+
+fn timed(value: f32, timer: &str) -> Measurement {
+    Measurement {
+        timer: timer.into(),
+        metrics: [("device_time_us".into(), value / 2.0)].into(),
+        ..ok(value)
+    }
+}
+
+#[test]
+fn the_timer_and_the_devices_figures_stand_beside_the_values() {
+    let sample = |timers: [&'static str; 2]| {
+        Sample::new(2, 1, Scope::Local, &["add", "swap"])
+            .measure(|spec, gpu, _| timed(4.0 * (gpu + 1) as f32, timers[spec as usize]))
+    };
+    assert_holds(
+        &sample(["cupti"; 2]).text(),
+        "
+  Timer: cupti
+
+  op     n1:0   n2:0  device_time_us
+  add   4.000  8.000           3.000
+  swap  4.000  8.000           3.000
+  From device_time_us on, a figure is the median of its row's cells.
+",
+    );
+    let mixed = sample(["cupti", "events"]);
+    assert_holds(
+        &mixed.text(),
+        "  swap  4.000  8.000  events           3.000\n",
+    );
+    let narrow = mixed.print(
+        Format::Text,
+        Screen {
+            width: 32,
+            ..Screen::PLAIN
+        },
+    );
+    assert_holds(
+        &narrow,
+        "8.000  events\n\n  op    device_time_us\n  add            3.000\n",
+    );
+}
+
+#[test]
+fn a_large_fleet_takes_a_line_for_each_spec() {
+    let ops: Vec<_> = (0..100).map(|op| format!("op{op}")).collect();
+    let ops: Vec<_> = ops.iter().map(String::as_str).collect();
+    let text = Sample::new(1024, 0, Scope::Local, &ops)
+        .measure(|_, node, _| timed(node as f32 + 1.0, "cupti"))
+        .text();
+    assert!(
+        text.lines().count() < 110 && text.lines().all(|line| line.len() <= 120),
+        "{text}"
+    );
+    assert_holds(&text, "n1024=1024 n1023=1023 n1022=1022           256.2\n");
+}
+
+#[test]
+fn pairs_inside_nodes_are_drawn_as_one_node() {
+    let sample = Sample::new(40, 3, Scope::PairInNode, &["add"])
+        .measure(|_, from, to| ok(if (from, to) == (21, 23) { 9.0 } else { 1.0 }));
+    let text = sample.text();
+    assert_holds(
+        &text,
+        "
+        *:0   *:1   *:2
+  *:0     -  1.00  9.00*
+  *:1  1.00     -  1.00
+  *:2  1.00  1.00     -
+  From row to column; a square is the worst of that pair in any node.",
+    );
+    assert_holds(&text, "n08:0 -> n08:2");
+}
