@@ -1,10 +1,14 @@
 //! Every benchmark there is.
 
-use crate::{benchmark::Benchmark, gpu, nvshmem, tcp};
+use crate::{benchmark::Benchmark, cpu, gpu, nvshmem, tcp};
 
 /// The catalogue, in the order in which a plan runs it.
 pub static BENCHMARKS: &[&Benchmark] = &[
+    &cpu::FREQUENCY,
+    &cpu::CPE,
     &gpu::LAUNCH,
+    &gpu::STREAM,
+    &gpu::GEMM,
     &nvshmem::ATOMIC,
     &tcp::LATENCY,
     &tcp::BANDWIDTH,

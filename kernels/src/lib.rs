@@ -5,9 +5,10 @@
 pub mod benchmark;
 pub mod catalogue;
 mod compiler;
+pub mod cpu;
 pub mod cuda;
 mod dynamic;
-mod gpu;
+pub mod gpu;
 pub mod health;
 mod installs;
 pub mod inventory;

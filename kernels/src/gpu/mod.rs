@@ -1,8 +1,17 @@
 //! What one GPU can do by itself.
 
+mod cublas;
+mod gemm;
 mod launch;
+mod numbers;
+mod stream;
 
 pub(crate) use self::launch::LAUNCH;
+pub(crate) use self::{gemm::GEMM, stream::STREAM};
+pub use self::{
+    gemm::{Precision, gemm},
+    stream::{StreamOp, stream},
+};
 use crate::{
     benchmark::{Scope, Setup},
     cuda::Gpu,
@@ -25,6 +34,7 @@ static SETUP: Setup = Setup {
 fn measure(bench: &mut Bench, cell: &Cell) -> Outcome {
     match cell.benchmark.as_str() {
         name if name == LAUNCH.name => launch::measure(bench, cell),
+        name if name == STREAM.name => stream::measure(bench, cell),
         name => Err(Miss::Skipped(format!("this agent has no {name}"))),
     }
 }

@@ -1,7 +1,5 @@
 //! From readings of a GPU to the conditions and warnings that a result carries.
 
-use rustix::thread::{CpuSet, sched_getaffinity};
-
 use crate::{
     inventory::{self, PcieLink, Root},
     measurement::{GpuConditions, Measurement},
@@ -23,14 +21,6 @@ pub(super) struct Sample {
     pub memory_clock_mhz: Option<u32>,
     pub throttle_reasons: Vec<String>,
     pub pcie: Option<PcieLink>,
-}
-
-/// The CPUs that the calling thread may run on.
-pub(super) fn own_cpus() -> Vec<usize> {
-    let allowed = sched_getaffinity(None).unwrap_or_default();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| allowed.is_set(cpu))
-        .collect()
 }
 
 /// The conditions that hold for a whole job, which runs on `cpus`.

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     benchmark::Scope,
-    inventory::Root,
+    inventory::{self, Root},
     job::{Crew, Escape, Stop},
     measurement::{GpuConditions, Outcome, Profile},
 };
@@ -69,7 +69,7 @@ impl<'a, S: Sensors> Guard<'a, S> {
         Self {
             uuid,
             scope,
-            cpus: conditions::own_cpus(),
+            cpus: inventory::own_cpus(),
             connect,
             admitted: OnceLock::new(),
             intruder: OnceLock::new(),
@@ -240,7 +240,8 @@ impl<S: Sensors> Crew for GuardedCrew<'_, S> {
 
     fn line_up(&mut self) -> Result<(), Stop> {
         self.start_watching();
-        self.check()?;
+        self.guard.admit();
+        self.guard.verdict()?;
         self.inner.line_up()
     }
 

@@ -2,6 +2,7 @@
 //!
 //! It only looks at file names and a few headers, and runs nothing, so every worker can afford it.
 
+mod cublas;
 mod nvshmem;
 mod roots;
 #[cfg(test)]
@@ -11,7 +12,7 @@ mod toolchain;
 use std::{collections::BTreeMap, fs, path::Path};
 
 use self::roots::Root;
-pub(crate) use self::{nvshmem::Nvshmem, toolchain::Toolchain};
+pub(crate) use self::{cublas::Cublas, nvshmem::Nvshmem, toolchain::Toolchain};
 use crate::job::Site;
 
 /// The major versions of CUDA that NVSHMEM is built for, best first.

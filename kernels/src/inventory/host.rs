@@ -2,6 +2,8 @@
 
 use std::thread;
 
+use rustix::thread::{CpuSet, sched_getaffinity};
+
 use super::{Inventory, nics, root::Root};
 
 pub(super) fn describe(root: &Root) -> Inventory {
@@ -35,6 +37,14 @@ pub(super) fn boot_id(root: &Root) -> String {
 pub(crate) fn cpus_of(root: &Root, numa_node: u32) -> Vec<usize> {
     let list = root.read::<String>(&format!("sys/devices/system/node/node{numa_node}/cpulist"));
     expand(&list.unwrap_or_default())
+}
+
+/// The CPUs that the calling thread may run on.
+pub(crate) fn own_cpus() -> Vec<usize> {
+    let allowed = sched_getaffinity(None).unwrap_or_default();
+    (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| allowed.is_set(cpu))
+        .collect()
 }
 
 fn hostname() -> String {

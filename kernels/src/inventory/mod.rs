@@ -12,8 +12,16 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use self::nvml::Nvml;
-pub(crate) use self::{cuda::Driver, host::cpus_of, nvml::pcie_link, root::Root};
-use crate::{installs::NvshmemKit, job::Site};
+pub(crate) use self::{
+    cuda::Driver,
+    host::{cpus_of, own_cpus},
+    nvml::pcie_link,
+    root::Root,
+};
+use crate::{
+    installs::{Cublas, NvshmemKit},
+    job::Site,
+};
 
 /// A node's hardware, and the libraries that were found on it.
 #[derive(Clone, Debug, Default)]
@@ -23,6 +31,8 @@ pub struct Survey {
     pub why_no_gpu: Option<String>,
     /// Why a node with a driver cannot build NVSHMEM kernels, and what to do.
     pub why_no_nvshmem: Option<String>,
+    /// Why a node with a driver has no cuBLAS, and what to do.
+    pub why_no_cublas: Option<String>,
 }
 
 impl Survey {
@@ -42,6 +52,7 @@ impl Survey {
             Ok(kit) => versions.extend(kit.versions()),
             Err(reason) => survey.why_no_nvshmem = Some(reason),
         }
+        survey.why_no_cublas = Cublas::find(site, driver.major_version()).err();
         match driver.devices() {
             Ok(devices) => survey.inventory.gpus = gpus::describe(devices, &nvml, &Root::real()),
             Err(reason) => survey.why_no_gpu = Some(reason),

@@ -1,0 +1,183 @@
+//! The CPU: its cycle counter's rate, and cycles per element.
+//!
+//! A cycle here is a tick of the TSC on x86-64 and of the generic timer on aarch64. Both keep one
+//! rate while the core's clock changes.
+//!
+//! ```
+//! use std::{hint::black_box, time::Duration};
+//!
+//! let numbers = vec![1.5_f32; 1000];
+//! let sum = || black_box(&numbers).iter().sum::<f32>();
+//! let cpe = fleetmark_kernels::cpu::measure_cpe(1000, Duration::from_millis(10), sum);
+//! assert!(cpe.is_some_and(|cpe| cpe.stats.p50 > 0.0));
+//! ```
+
+mod counter;
+mod cpe;
+mod loops;
+mod scaling;
+
+use std::{thread, time::Duration};
+
+use self::counter::Reading;
+pub use self::cpe::{Cpe, MEASURING_TIME, measure_cpe};
+use crate::{
+    benchmark::{Benchmark, Better, Kind, Parameter, Scope, Setup},
+    inventory::{self, Root},
+    job::{Cell, Crew, Job, Stop},
+    measurement::{Measurement, Miss, Outcome},
+    stats::Stats,
+};
+
+static SETUP: Setup = Setup {
+    name: "cpu",
+    scope: Scope::Local,
+    on_gpu: false,
+    holds_host: true,
+    holds_network: false,
+    check: |_| Ok(()),
+    run,
+};
+
+const TIME: Parameter = Parameter {
+    name: "time_ms",
+    help: "How long to measure; 0 runs once and gives no value",
+    kind: Kind::Count {
+        min: 0,
+        max: 60_000,
+    },
+    defaults: &["1000"],
+    part_of_setup: false,
+};
+
+pub(crate) static FREQUENCY: Benchmark = Benchmark {
+    name: "cpu.frequency",
+    summary: "The cycle counter's rate against the clock, which is not the cores' speed",
+    unit: "GHz",
+    headline: "median",
+    better: Better::Higher,
+    setup: &SETUP,
+    parameters: &[TIME],
+    in_default_plan: None,
+    without_gpu: None,
+};
+
+pub(crate) static CPE: Benchmark = Benchmark {
+    name: "cpu.cpe",
+    summary: "Cycles of the counter for each element of a small loop, on one core",
+    unit: "cycles",
+    headline: "median",
+    better: Better::Lower,
+    setup: &SETUP,
+    parameters: &[
+        Parameter {
+            name: "loop",
+            help: "Dependent multiplications, independent additions, or dependent loads",
+            kind: Kind::Choice(loops::NAMES),
+            defaults: loops::NAMES,
+            part_of_setup: false,
+        },
+        Parameter {
+            name: "elements",
+            help: "The array's length, in words of 8 bytes",
+            kind: Kind::Count {
+                min: 1,
+                max: 1 << 26,
+            },
+            defaults: &["2048"],
+            part_of_setup: false,
+        },
+        TIME,
+    ],
+    in_default_plan: Some(&[("loop", &["multiply"]), ("time_ms", &["100"])]),
+    without_gpu: None,
+};
+
+/// The cycle counter's rate against the clock in GHz, over ten parts of `measuring_time`. A time
+/// of zero gives no value.
+pub fn counter_frequency(measuring_time: Duration) -> Option<Stats> {
+    const PARTS: u32 = 10;
+    if measuring_time.is_zero() {
+        return None;
+    }
+    let sample = |_| {
+        let start = Reading::now();
+        thread::sleep(measuring_time / PARTS);
+        let (cycles, time) = Reading::now().since(start);
+        cycles / time.as_secs_f64() / 1e9
+    };
+    Stats::of(&(0..PARTS).map(sample).collect::<Vec<_>>())
+}
+
+/// Says if turbo boost or a power-saving governor is at work on this thread's CPUs.
+pub fn clock_warnings() -> Vec<String> {
+    scaling::warnings(&Root::real(), &inventory::own_cpus())
+}
+
+fn run(job: &Job, crew: &mut dyn Crew) -> Result<(), Stop> {
+    crew.line_up()?;
+    for cell in &job.cells {
+        crew.working_on(Some(cell.id));
+        crew.report(cell.id, measure(cell));
+    }
+    crew.working_on(None);
+    Ok(())
+}
+
+fn measure(cell: &Cell) -> Outcome {
+    let time = Duration::from_millis(cell.number(TIME.name)?);
+    let mut warnings = clock_warnings();
+    let stats = if cell.benchmark == FREQUENCY.name {
+        counter_frequency(time)
+    } else {
+        if cfg!(debug_assertions) {
+            warnings
+                .push("this is a debug build, whose loops are slow: build with --release".into());
+        }
+        loops::measure(cell.text("loop")?, cell.number("elements")?, time).map(|cpe| cpe.stats)
+    };
+    let stats = stats.ok_or_else(|| Miss::Skipped("time_ms=0 gives no value: raise it".into()))?;
+    Ok(Measurement {
+        value: stats.p50,
+        stats,
+        warnings,
+        ..Measurement::default()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn outcome(benchmark: &Benchmark, params: &[(&str, &str)]) -> Outcome {
+        measure(&Cell {
+            id: 0,
+            benchmark: benchmark.name.into(),
+            params: params.iter().map(|&(k, v)| (k.into(), v.into())).collect(),
+            from_rank: 0,
+        })
+    }
+
+    #[test]
+    fn every_loop_and_the_frequency_give_a_value() {
+        for name in loops::NAMES {
+            assert!(
+                outcome(&CPE, &[("loop", name), ("time_ms", "2")])
+                    .unwrap()
+                    .value
+                    > 0.0
+            );
+        }
+        assert!(outcome(&FREQUENCY, &[("time_ms", "2")]).unwrap().value > 0.0);
+    }
+
+    #[test]
+    fn a_time_of_zero_is_skipped() {
+        for benchmark in [&CPE, &FREQUENCY] {
+            assert!(matches!(
+                outcome(benchmark, &[("time_ms", "0")]),
+                Err(Miss::Skipped(_))
+            ));
+        }
+    }
+}
