@@ -9,8 +9,8 @@ use std::{
 use fleetmark_proto::{
     judge::{Account, CellId, Ending, History, Ruling},
     v1::{
-        self, Cause, CellResult, Endpoint, JobProfile, Layout, Measurement, Seat, Stage, Start,
-        Status,
+        self, Cause, CellResult, Endpoint, JobProfile, Layout, Measurement, Seat, Spec, Stage,
+        Start, Status,
     },
     view::{say, words},
 };
@@ -42,6 +42,15 @@ impl<'a> Job<'a> {
             stage,
             ends,
             start,
+        }
+    }
+
+    /// Ends the cells for which there is a reason.
+    pub fn skip(&mut self, reason: impl Fn(&Spec) -> Option<String>) {
+        for cell in Vec::from_iter(self.remaining()) {
+            if let Some(reason) = reason(self.spec(cell)) {
+                self.end(cell, Measurement::missing(Status::Skipped, reason));
+            }
         }
     }
 
@@ -144,7 +153,7 @@ impl<'a> Job<'a> {
     fn start_of(&self, rank: usize) -> Start {
         let cell = |cell: CellId| v1::Cell {
             id: cell.0,
-            spec: Some(self.layout.specs[self.stage.specs[cell.position()] as usize].clone()),
+            spec: Some(self.spec(cell).clone()),
             from_rank: cell.source() as u32,
         };
         let gpu = self.ends[rank]
@@ -162,6 +171,10 @@ impl<'a> Job<'a> {
         }
     }
 
+    fn spec(&self, cell: CellId) -> &'a Spec {
+        &self.layout.specs[self.stage.specs[cell.position()] as usize]
+    }
+
     fn remaining(&self) -> impl Iterator<Item = CellId> {
         let open = self.cells.iter().filter(|(_, ended)| ended.is_none());
         open.map(|(&cell, _)| cell)
@@ -173,7 +186,7 @@ impl<'a> Job<'a> {
         }
     }
 
-    pub fn end_all(&mut self, measurement: &Measurement) {
+    fn end_all(&mut self, measurement: &Measurement) {
         for ended in self.cells.values_mut() {
             ended.get_or_insert_with(|| measurement.clone());
         }

@@ -7,10 +7,7 @@ use std::{
 
 use fleetmark_proto::{
     plan,
-    v1::{
-        CellResult, Coverage, Endpoint, JobProfile, Layout, Measurement, Run, RunState, Scope,
-        Stage, Start, Status,
-    },
+    v1::{CellResult, Coverage, Endpoint, JobProfile, Layout, Run, RunState, Scope, Stage, Start},
 };
 
 use super::job::Job;
@@ -80,11 +77,8 @@ impl<'a, W: Workers> LocalRun<'a, W> {
                 profile: plan.profile,
                 ..Start::default()
             };
-            let obstacle = self.obstacle(stage, &ends);
-            let mut job = Job::new(self.layout, stage, ends, start);
-            if let Some(reason) = obstacle {
-                job.end_all(&Measurement::missing(Status::Skipped, reason));
-            }
+            let mut job = Job::new(self.layout, stage, ends.clone(), start);
+            job.skip(|spec| self.obstacle(stage, &spec.benchmark, &ends));
             job
         };
         self.places(stage).into_iter().map(job).collect()
@@ -105,11 +99,10 @@ impl<'a, W: Workers> LocalRun<'a, W> {
         places
     }
 
-    /// Why a job cannot run, if it cannot.
-    fn obstacle(&self, stage: &Stage, ends: &[Endpoint]) -> Option<String> {
+    /// Why a job cannot run a benchmark, if it cannot.
+    fn obstacle(&self, stage: &Stage, benchmark: &str, ends: &[Endpoint]) -> Option<String> {
         const FLEET: &str =
             "use `coordinator submit`, or `coordinator run --agents 2` on one machine";
-        let benchmark = &self.layout.specs[stage.specs[0] as usize].benchmark;
         if let Some(reason) = self.unavailable.get(benchmark) {
             return Some(reason.clone());
         }

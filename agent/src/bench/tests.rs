@@ -88,7 +88,7 @@ async fn measure(scope: Scope, uuids: &str, only_gpu: Option<u32>, cells: &[&str
     };
     let run = LocalRun {
         layout: &layout,
-        unavailable: &BTreeMap::new(),
+        unavailable: &BTreeMap::from([("absent".into(), "no library".into())]),
         only_gpu,
         workers: &Model,
     };
@@ -173,4 +173,10 @@ async fn an_interrupt_keeps_what_was_measured() {
     let record = measure(Scope::Local, "a", None, &["fine", "hang"]).await;
     assert_eq!(lines(&record), ["n:0 Ok a", "n:0 Cancelled interrupted"]);
     assert_eq!(record.run.state(), RunState::Cancelled);
+}
+
+#[tokio::test]
+async fn a_benchmark_that_is_unavailable_leaves_the_rest_of_its_job() {
+    let record = measure(Scope::Local, "a", None, &["absent", "fine"]).await;
+    assert_eq!(lines(&record), ["n:0 Skipped no library", "n:0 Ok a"]);
 }

@@ -30,15 +30,16 @@ pub fn stages(specs: &[Spec], benchmarks: &[Benchmark]) -> Result<Vec<Stage>, Pl
             .entry((&benchmark.setup, setup_values, on_gpu))
             .or_insert_with(|| {
                 stages.push(Stage {
-                    specs: Vec::new(),
                     scope: benchmark.scope,
                     on_gpu,
-                    holds_host: benchmark.holds_host,
-                    holds_network: benchmark.holds_network,
+                    ..Stage::default()
                 });
                 stages.len() - 1
             });
-        stages[stage].specs.push(index as u32);
+        let stage = &mut stages[stage];
+        stage.specs.push(index as u32);
+        stage.holds_host |= benchmark.holds_host;
+        stage.holds_network |= benchmark.holds_network;
     }
     Ok(stages)
 }

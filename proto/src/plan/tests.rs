@@ -191,3 +191,17 @@ fn a_text_that_is_copied_into_too_many_specs_is_refused() {
     let error = with("iterations=1,2,3,4,5,6").unwrap_err().to_string();
     assert!(error.contains("at most 2097152 bytes of values"), "{error}");
 }
+
+#[test]
+fn a_stage_holds_what_any_of_its_benchmarks_holds() {
+    let mut catalogue = catalogue();
+    catalogue
+        .iter_mut()
+        .for_each(|b| b.set_scope(crate::v1::Scope::Local));
+    catalogue[1].holds_host = true;
+    let holds_host = |name| {
+        let specs = expand(&plan(&[name], &[]), &catalogue).unwrap();
+        stages(&specs, &catalogue).unwrap()[0].holds_host
+    };
+    assert_eq!(["tcp.latency", "tcp"].map(holds_host), [false, true]);
+}
