@@ -1,7 +1,8 @@
 //! Telling our processes on a GPU from other people's.
 //!
 //! In a container, the driver may list process ids of the host's namespace, which mean nothing to
-//! us. Processes are then counted: more than the job can account for is an intrusion.
+//! us. Processes are then counted: more than the job can account for is an intrusion. Other drivers
+//! list only the container's own processes, and the rest go unseen.
 
 use std::{fs, os::unix::fs::MetadataExt, process};
 
