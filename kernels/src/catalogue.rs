@@ -1,6 +1,6 @@
 //! Every benchmark there is.
 
-use crate::{benchmark::Benchmark, cpu, gpu, nvshmem, tcp};
+use crate::{benchmark::Benchmark, cpu, gpu, memory, nvshmem, tcp};
 
 /// The catalogue, in the order in which a plan runs it.
 pub static BENCHMARKS: &[&Benchmark] = &[
@@ -9,6 +9,19 @@ pub static BENCHMARKS: &[&Benchmark] = &[
     &gpu::LAUNCH,
     &gpu::STREAM,
     &gpu::GEMM,
+    &memory::ALLOC,
+    &memory::FREE,
+    &memory::H2H,
+    &memory::H2D,
+    &memory::D2H,
+    &memory::D2H_ALLOC,
+    &memory::H2D_TWO_WAY,
+    &memory::D2H_TWO_WAY,
+    &memory::H2D_KERNEL,
+    &memory::D2H_KERNEL,
+    &memory::LATENCY,
+    &memory::D2D,
+    &memory::P2P,
     &nvshmem::ATOMIC,
     &tcp::LATENCY,
     &tcp::BANDWIDTH,

@@ -15,6 +15,7 @@ pub mod inventory;
 pub mod job;
 pub mod link;
 pub mod measurement;
+pub mod memory;
 mod nvshmem;
 mod parameters;
 pub mod stats;

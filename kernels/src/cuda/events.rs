@@ -34,7 +34,6 @@ impl Gpu {
 
     /// Like [`time`](Self::time), but the stream is held until all is queued, so the host's delays
     /// stay out. The work must have run once before, and must not wait for the GPU.
-    #[allow(dead_code)]
     pub(crate) fn time_gated<E: From<Error>>(
         &self,
         work: impl FnOnce() -> Result<(), E>,

@@ -18,6 +18,7 @@ use crate::{
     job::{Crew, Job, Stop},
     link::Link,
     measurement::{End, Measurement},
+    memory,
     stats::Stats,
 };
 
@@ -74,6 +75,8 @@ impl Pairing {
         let theirs = link.swap(&ours)?;
         ours.check_against(&theirs, job)?;
 
+        // NVSHMEM may exit when RDMA cannot lock memory, and then the output is the reason.
+        let low_limit = memory::rdma_advice().inspect(|advice| eprintln!("warning: {advice}"));
         let (pe, log) = start(host, &gpu, &cubin, job.rank, crew, site_logs)?;
         let named = ours
             .settings
@@ -90,7 +93,9 @@ impl Pairing {
             ..link.local_end()
         };
         let there = link.swap(&here)?;
-        let warnings = Vec::from_iter(route.departure_from(asked));
+        let mut warnings = Vec::from_iter(route.departure_from(asked));
+        // It may be why a faster transport gave way.
+        warnings.extend(low_limit.filter(|_| matches!(route, Route::Proxy(_))));
         Ok(Self {
             pe,
             gpu,
