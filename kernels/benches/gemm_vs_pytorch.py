@@ -33,7 +33,9 @@ def pytorch_tflops(precision: str, rows: int) -> float:
         event.record()
     torch.cuda.synchronize()
     spans = zip(events[WARMUPS - 1 :], events[WARMUPS:])
-    milliseconds: float = statistics.median(start.elapsed_time(end) for start, end in spans)
+    milliseconds: float = statistics.median(
+        start.elapsed_time(end) for start, end in spans
+    )
     return 2 * rows**3 / milliseconds / 1e9
 
 
@@ -71,7 +73,9 @@ def main() -> int:
     print("TFLOP/s  gpu.gemm  PyTorch  ratio")
     ratios = {}
     for precision in DTYPES:
-        our, their = (statistics.median(it[precision] for it in side) for side in (ours, theirs))
+        our, their = (
+            statistics.median(it[precision] for it in side) for side in (ours, theirs)
+        )
         ratios[precision] = our / their
         print(f"{precision:8} {our:8.1f} {their:8.1f} {ratios[precision]:6.3f}")
     return int(ratios["bf16"] < TARGET)
