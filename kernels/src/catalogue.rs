@@ -9,6 +9,7 @@ pub static BENCHMARKS: &[&Benchmark] = &[
     &gpu::LAUNCH,
     &gpu::STREAM,
     &gpu::GEMM,
+    &gpu::KERNEL,
     &memory::ALLOC,
     &memory::FREE,
     &memory::H2H,

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     catalogue, health,
     measurement::{Outcome, Profile},
+    profiler,
 };
 
 /// One participant's share of a job. Every participant has the same cells in the same order.
@@ -102,7 +103,14 @@ impl Job {
         };
         let benchmark = catalogue::find(&first.benchmark)
             .ok_or_else(|| Stop::Skipped(format!("this agent has no {}", first.benchmark)))?;
-        let run = |crew: &mut dyn Crew| (benchmark.setup.run)(self, crew);
+        let measure = |crew: &mut dyn Crew| (benchmark.setup.run)(self, crew);
+        let run = |crew: &mut dyn Crew| {
+            if self.profile && self.gpu_uuid.is_some() {
+                profiler::profiled(self, crew, measure)
+            } else {
+                measure(crew)
+            }
+        };
         match &self.gpu_uuid {
             Some(uuid) => health::guarded(uuid, benchmark.setup.scope, crew, run),
             None => run(crew),

@@ -7,6 +7,7 @@ pub mod catalogue;
 mod compiler;
 pub mod cpu;
 pub mod cuda;
+mod cupti;
 mod dynamic;
 pub mod gpu;
 pub mod health;
@@ -18,6 +19,7 @@ pub mod measurement;
 pub mod memory;
 mod nvshmem;
 mod parameters;
+pub mod profiler;
 pub mod stats;
 mod tcp;
 #[cfg(test)]

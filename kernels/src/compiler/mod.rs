@@ -3,6 +3,7 @@
 mod cache;
 mod nvjitlink;
 mod nvrtc;
+mod user;
 
 use std::{
     ffi::CString,
@@ -13,6 +14,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
+pub(crate) use self::user::compile_user_kernel;
 use crate::{installs::Toolchain, job::Site};
 
 const OPTIONS: [&str; 3] = ["-rdc=true", "-std=c++17", "-default-device"];
@@ -56,7 +58,7 @@ impl Program<'_> {
         let mut options = Vec::from(OPTIONS.map(String::from));
         options.push(architecture.clone());
         options.extend(includes.map(|folder| format!("-I{}", folder.display())));
-        let object = nvrtc::compile(self.toolchain, self.source, &options)?;
+        let (object, _) = nvrtc::compile(self.toolchain, self.source, &options, None)?;
         nvjitlink::link(self.toolchain, &architecture, &object, self.device_library)
     }
 

@@ -79,3 +79,45 @@ pub(super) fn link(
         image.ok_or_else(|| failed(&log.unwrap_or_default()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{installs::find_toolchain, job::Site};
+
+    /// `.ci/nvshmem-wheels` runs this for each supported release.
+    #[test]
+    #[ignore = "needs CUDA's wheels"]
+    fn every_ptx_file_assembles() {
+        const INPUT_PTX: c_int = 2;
+        let toolchain = find_toolchain(&Site::default(), u32::MAX).unwrap();
+        let api = Api::load(&toolchain.nvjitlink.path).unwrap();
+        let files = glob::glob("**/*.ptx").unwrap();
+        let files: Vec<_> = files.map(Result::unwrap).collect();
+        assert!(files.iter().any(|file| file.ends_with("gate.ptx")));
+        for file in files {
+            let (mut linker, options) = (ptr::null_mut(), [c"-arch=sm_90".as_ptr()]);
+            let path = c_string(file.as_os_str().as_bytes()).unwrap();
+            // SAFETY: as in `link`.
+            unsafe {
+                assert_eq!(
+                    (api.nvJitLinkCreate)(&raw mut linker, 1, options.as_ptr()),
+                    0
+                );
+                let assembled = (api.nvJitLinkAddFile)(linker, INPUT_PTX, path.as_ptr()) == 0
+                    && (api.nvJitLinkComplete)(linker) == 0;
+                let log = output(
+                    linker,
+                    api.nvJitLinkGetErrorLogSize,
+                    api.nvJitLinkGetErrorLog,
+                );
+                assert!(
+                    assembled,
+                    "{file:?}: {}",
+                    log_text(&log.unwrap_or_default())
+                );
+                (api.nvJitLinkDestroy)(&raw mut linker);
+            }
+        }
+    }
+}

@@ -1,9 +1,9 @@
-//! NVRTC: source in, relocatable machine code out.
+//! NVRTC: source in, machine code out.
 
 #![allow(unsafe_code)]
 
 use std::{
-    ffi::{c_char, c_int, c_void},
+    ffi::{CStr, c_char, c_int, c_void},
     ptr,
 };
 
@@ -19,6 +19,8 @@ type Texts = *const *const c_char;
 functions! {
     struct Api {
         fn nvrtcCreateProgram(*mut Handle, *const c_char, *const c_char, c_int, Texts, Texts) -> c_int;
+        fn nvrtcAddNameExpression(Handle, *const c_char) -> c_int;
+        fn nvrtcGetLoweredName(Handle, *const c_char, *mut *const c_char) -> c_int;
         fn nvrtcCompileProgram(Handle, c_int, Texts) -> c_int;
         fn nvrtcGetProgramLogSize(Handle, *mut usize) -> c_int;
         fn nvrtcGetProgramLog(Handle, *mut u8) -> c_int;
@@ -28,16 +30,18 @@ functions! {
     }
 }
 
+/// Gives the machine code and, if `kernel` names one as C++ does, that kernel's symbol.
 pub(super) fn compile(
     toolchain: &Toolchain,
     source: &str,
     options: &[String],
-) -> Result<Vec<u8>, String> {
+    kernel: Option<&str>,
+) -> Result<(Vec<u8>, Option<String>), String> {
     if let Some(builtins) = toolchain.nvrtc_builtins() {
         Library::open(&builtins)?;
     }
     let api = Api::load(&toolchain.nvrtc.path)?;
-    let source = c_string(source)?;
+    let (source, kernel) = (c_string(source)?, kernel.map(c_string).transpose()?);
     let options = options
         .iter()
         .map(|it| c_string(it.as_str()))
@@ -55,12 +59,21 @@ pub(super) fn compile(
         if (api.nvrtcCreateProgram)(&raw mut program, source.as_ptr(), name, 0, none, none) != 0 {
             return Err(failed(b"it did not start"));
         }
+        if let Some(kernel) = &kernel {
+            (api.nvrtcAddNameExpression)(program, kernel.as_ptr());
+        }
         let status = (api.nvrtcCompileProgram)(program, options.len() as c_int, options.as_ptr());
         let log = output(program, api.nvrtcGetProgramLogSize, api.nvrtcGetProgramLog);
         let object = output(program, api.nvrtcGetCUBINSize, api.nvrtcGetCUBIN);
+        let symbol = kernel.filter(|_| status == 0).and_then(|kernel| {
+            let mut symbol = ptr::null();
+            let found = (api.nvrtcGetLoweredName)(program, kernel.as_ptr(), &raw mut symbol) == 0;
+            found.then(|| CStr::from_ptr(symbol).to_string_lossy().into_owned())
+        });
         (api.nvrtcDestroyProgram)(&raw mut program);
         object
             .filter(|_| status == 0)
+            .map(|object| (object, symbol))
             .ok_or_else(|| failed(&log.unwrap_or_default()))
     }
 }

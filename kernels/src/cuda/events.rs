@@ -8,6 +8,11 @@ use std::{
 use cudarc::driver::{CudaEvent, CudaStream, result, sys};
 
 use super::{Error, Gpu, Module, Shape, enter, failed_to};
+use crate::profiler;
+
+/// How the names of the harness's own kernels start.
+pub(crate) const HARNESS_PREFIX: &str = "fleetmark_harness_";
+pub(crate) const GATE: &str = "fleetmark_harness_gate";
 
 /// How long the gate holds the stream for the host. Work that waits for the GPU costs this much.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -38,34 +43,44 @@ impl Gpu {
         &self,
         work: impl FnOnce() -> Result<(), E>,
     ) -> Result<Duration, E> {
-        let watch = self.stopwatch()?;
-        self.gated(|| watch.bracket(self, work))?;
-        Ok(watch.end.since(&watch.start)?)
+        Ok(self.time_behind_gate(true, work)?.0)
     }
 
-    /// Holds the stream while `queue` runs, then waits for it. Says whether the gate held: it gives
-    /// way when `queue` waits for the GPU, and stays open where launches block.
+    /// An event pair's reading, and what [`gated`](Self::gated) says.
+    pub(crate) fn time_behind_gate<E: From<Error>>(
+        &self,
+        hold: bool,
+        work: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(Duration, bool), E> {
+        let Stopwatch { start, end, .. } = self.stopwatch()?;
+        let held = self.gated(hold, || -> Result<(), E> {
+            start.record(&self.stream)?;
+            work()?;
+            Ok(end.record(&self.stream)?)
+        })?;
+        Ok((end.since(start)?, held))
+    }
+
+    /// Queues the gate, shut if `hold`, then runs `queue` and waits for it all. Says whether the
+    /// gate held: it gives way when `queue` waits for the GPU, and is open where launches block.
     pub(crate) fn gated<E: From<Error>>(
         &self,
+        hold: bool,
         queue: impl FnOnce() -> Result<(), E>,
     ) -> Result<bool, E> {
-        if launches_block() {
-            queue()?;
-            self.wait()?;
-            return Ok(false);
-        }
+        let hold = hold && !launches_block();
         let Stopwatch { gate, flags, .. } = self.stopwatch()?;
         let [open, gave_way] = flags.words();
-        open.store(0, SeqCst);
+        open.store(u32::from(!hold), SeqCst);
         gave_way.store(0, SeqCst);
         let (words, patience) = (flags.0 as u64, PATIENCE.as_nanos() as u64);
-        let kernel = gate.kernel("fleetmark_harness_gate")?;
+        let kernel = gate.kernel(GATE)?;
         // SAFETY: the gate takes these two, and the flags outlive it: we wait for it below.
         unsafe { kernel.launch(Shape::linear(1, 1), &[&words, &patience]) }?;
         let queued = queue();
         open.store(1, SeqCst);
         self.wait()?;
-        queued.map(|()| gave_way.load(SeqCst) == 0)
+        queued.map(|()| hold && gave_way.load(SeqCst) == 0)
     }
 
     fn stopwatch(&self) -> Result<&Stopwatch, Error> {
@@ -82,20 +97,9 @@ impl Gpu {
     }
 }
 
-impl Stopwatch {
-    fn bracket<E: From<Error>>(
-        &self,
-        gpu: &Gpu,
-        work: impl FnOnce() -> Result<(), E>,
-    ) -> Result<(), E> {
-        self.start.record(&gpu.stream)?;
-        work()?;
-        Ok(self.end.record(&gpu.stream)?)
-    }
-}
-
 fn launches_block() -> bool {
     std::env::var_os("CUDA_LAUNCH_BLOCKING").is_some_and(|value| value == "1")
+        || profiler::waits_for_launches()
 }
 
 /// A moment on a GPU's clock.
@@ -110,6 +114,10 @@ impl Event {
 
     pub fn record(&self, stream: &CudaStream) -> Result<(), Error> {
         self.0.record(stream).map_err(failed_to("record an event"))
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.0.is_complete()
     }
 
     /// Waits for both events.

@@ -12,10 +12,13 @@ use std::{cell::OnceCell, ffi::c_void, sync::Arc};
 
 use cudarc::driver::{CudaContext, CudaStream, DriverError, result, sys};
 
-pub(crate) use self::memory::Memory;
 pub use self::{
     buffer::Buffer,
     module::{Argument, Kernel, Module, Shape},
+};
+pub(crate) use self::{
+    events::{Event, GATE, HARNESS_PREFIX},
+    memory::Memory,
 };
 use crate::{inventory::Driver, job::Stop, measurement::Miss};
 

@@ -9,7 +9,7 @@ use std::{
 use cudarc::driver::{CudaStream, result, sys};
 
 use super::{Buffer, Error, Gpu, enter, failed_to};
-use crate::compiler::Cubin;
+use crate::{compiler::Cubin, cupti, inventory::Driver, profiler::around_launch};
 
 /// Kernels that are loaded on one GPU.
 pub struct Module {
@@ -23,6 +23,7 @@ unsafe impl Send for Module {}
 /// One kernel of a [`Module`].
 pub struct Kernel<'a> {
     module: &'a Module,
+    name: String,
     handle: sys::CUfunction,
 }
 
@@ -109,6 +110,7 @@ impl Module {
             .map_err(failed_to("find a kernel"))?;
         Ok(Kernel {
             module: self,
+            name: name.to_owned(),
             handle,
         })
     }
@@ -120,6 +122,8 @@ fn c_text(what: &str, text: &str) -> Result<CString, Error> {
 
 impl Drop for Module {
     fn drop(&mut self) {
+        // CUPTI's records point to the kernels' names.
+        cupti::flush();
         let _ = enter(self.stream.context());
         // SAFETY: no `Kernel` outlives its module.
         let _ = unsafe { result::module::unload(self.handle) };
@@ -137,9 +141,13 @@ impl Kernel<'_> {
         let (grid, block) = (shape.grid.into(), shape.block.into());
         let (shared, stream) = (shape.shared_bytes, self.module.stream.cu_stream());
         enter(self.module.stream.context())?;
-        // SAFETY: the caller vouches for the arguments, which the driver copies before it returns.
-        unsafe { result::launch_kernel(self.handle, grid, block, shared, stream, &mut arguments) }
+        around_launch(&self.module.stream, &self.name, || {
+            // SAFETY: the caller vouches for the arguments, which the driver copies at once.
+            unsafe {
+                result::launch_kernel(self.handle, grid, block, shared, stream, &mut arguments)
+            }
             .map_err(failed_to("launch a kernel"))
+        })
     }
 
     /// Queues a cooperative launch of one thread.
@@ -150,8 +158,34 @@ impl Kernel<'_> {
     pub(crate) unsafe fn launch_one_thread<T: Copy>(&self, mut argument: T) -> Result<(), Error> {
         let arguments = &mut [ptr::from_mut(&mut argument).cast()];
         let (one, stream) = ((1, 1, 1), self.module.stream.cu_stream());
-        // SAFETY: the caller vouches for the argument, which the driver copies before it returns.
-        unsafe { result::launch_cooperative_kernel(self.handle, one, one, 0, stream, arguments) }
+        around_launch(&self.module.stream, &self.name, || {
+            // SAFETY: the caller vouches for the argument, which the driver copies at once.
+            unsafe {
+                result::launch_cooperative_kernel(self.handle, one, one, 0, stream, arguments)
+            }
             .map_err(failed_to("launch a kernel"))
+        })
+    }
+
+    /// The size of each parameter, if the driver is new enough to tell.
+    pub(crate) fn parameter_sizes(&self) -> Option<Vec<usize>> {
+        Driver::load().ok().filter(|it| it.is_at_least(12, 4))?;
+        let size_at = |index| {
+            let (mut offset, mut size) = (0, 0);
+            // SAFETY: the driver has this call, and both numbers outlive it.
+            unsafe { sys::cuFuncGetParamInfo(self.handle, index, &raw mut offset, &raw mut size) }
+                .result()
+                .ok()
+                .map(|()| size)
+        };
+        Some((0..).map_while(size_at).collect())
+    }
+
+    /// Lets launches have this much dynamic shared memory, which above 48 KiB must be asked for.
+    pub(crate) fn allow_shared_bytes(&self, bytes: u32) -> Result<(), Error> {
+        let limit = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+        // SAFETY: the kernel's module is loaded.
+        unsafe { result::function::set_function_attribute(self.handle, limit, bytes.cast_signed()) }
+            .map_err(failed_to("give the kernel that much shared memory"))
     }
 }

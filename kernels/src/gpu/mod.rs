@@ -2,10 +2,12 @@
 
 mod cublas;
 mod gemm;
+mod kernel;
 mod launch;
 mod numbers;
 mod stream;
 
+pub(crate) use self::kernel::KERNEL;
 pub(crate) use self::launch::LAUNCH;
 pub(crate) use self::{gemm::GEMM, stream::STREAM};
 pub use self::{
@@ -56,6 +58,10 @@ impl Bench<'_> {
         work: impl FnMut() -> Result<(), Miss>,
     ) -> Result<Timing, Miss> {
         let gpu = self.gpu;
+        let options = &Options {
+            cuda_home: self.job.site.cuda_home.clone(),
+            ..options.clone()
+        };
         let hooks = Hooks {
             barrier: Some(&mut || self.line_up()),
             preamble: None,

@@ -3,6 +3,7 @@
 //! It only looks at file names and a few headers, and runs nothing, so every worker can afford it.
 
 mod cublas;
+mod cupti;
 mod nvshmem;
 mod roots;
 #[cfg(test)]
@@ -12,7 +13,7 @@ mod toolchain;
 use std::{collections::BTreeMap, fs, path::Path};
 
 use self::roots::Root;
-pub(crate) use self::{cublas::Cublas, nvshmem::Nvshmem, toolchain::Toolchain};
+pub(crate) use self::{cublas::Cublas, cupti::find_cupti, nvshmem::Nvshmem, toolchain::Toolchain};
 use crate::job::Site;
 
 /// The major versions of CUDA that NVSHMEM is built for, best first.
@@ -109,6 +110,23 @@ impl NvshmemKit {
         .map(|(name, version)| (name.to_owned(), version))
         .into()
     }
+}
+
+/// Finds the newest toolchain that a driver for CUDA `driver_major` runs, or says what is missing.
+pub(crate) fn find_toolchain(site: &Site, driver_major: u32) -> Result<Toolchain, String> {
+    let roots = cuda_roots(site.cuda_home.as_deref());
+    let majors = Vec::from_iter(CUDA_MAJORS.into_iter().filter(|&m| m <= driver_major));
+    let best_major = *majors
+        .first()
+        .ok_or("compiling needs a driver for CUDA 12 or later")?;
+    Toolchain::find(&roots, &majors).map_err(|part| {
+        let (roots, line) = (roots::list(&roots), pip_line(best_major));
+        format!("compiling needs {part}, not found in {roots}. Run `{line}`, or set CUDA_HOME")
+    })
+}
+
+fn cuda_roots(home: Option<&Path>) -> Vec<Root> {
+    home.map_or_else(roots::usual, |home| vec![Root::at(home.to_owned())])
 }
 
 /// Why an NVSHMEM cannot be used.

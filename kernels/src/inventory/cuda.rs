@@ -46,6 +46,10 @@ impl Driver {
         format!("{}.{}", self.version / 1000, self.version % 1000 / 10)
     }
 
+    pub fn is_at_least(&self, major: i32, minor: i32) -> bool {
+        self.version >= major * 1000 + minor * 10
+    }
+
     pub fn major_version(&self) -> u32 {
         self.version.unsigned_abs() / 1000
     }

@@ -33,6 +33,8 @@ pub struct Survey {
     pub why_no_nvshmem: Option<String>,
     /// Why a node with a driver has no cuBLAS, and what to do.
     pub why_no_cublas: Option<String>,
+    /// As [`Site::allow_user_kernels`].
+    pub allows_user_kernels: bool,
 }
 
 impl Survey {
@@ -77,8 +79,9 @@ impl Survey {
         Err(reason.unwrap_or("this node has no GPU").to_owned())
     }
 
-    fn of_host(_site: &Site) -> Self {
+    fn of_host(site: &Site) -> Self {
         Self {
+            allows_user_kernels: site.allow_user_kernels,
             inventory: host::describe(&Root::real()),
             ..Self::default()
         }

@@ -1,19 +1,31 @@
 //! Times work on a GPU: see [`do_bench`].
 
-use crate::{
-    cuda::{Error, Gpu},
-    measurement::{Measurement, Miss, Outcome},
-    stats::Stats,
-};
+#[cfg(test)]
+mod gpu_tests;
+mod rig;
+mod sampling;
+mod summary;
+
+use std::path::PathBuf;
+
+pub use self::summary::{Timing, Warning};
+use crate::cuda::{Error, Gpu};
 
 /// How [`do_bench`] samples.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// Untimed calls, after a first one.
     pub warmups: usize,
+    /// Timed calls.
     pub repeats: usize,
     pub cache: Cache,
-    /// `None` takes the best that can be had.
+    /// `None` takes CUPTI where it can be had, else events.
     pub timer: Option<Timer>,
+    /// Stops after 10 repeats or more, once their standard deviation is at most this part of their
+    /// mean, such as 0.005. Leave it out if the barrier must be called equally often everywhere.
+    pub stop_at_noise: Option<f64>,
+    /// A CUDA install to take CUPTI from, in place of searching.
+    pub cuda_home: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -23,25 +35,43 @@ impl Default for Options {
             repeats: 100,
             cache: Cache::Cold,
             timer: None,
+            stop_at_noise: None,
+            cuda_home: None,
         }
     }
 }
 
+/// What the GPU's L2 cache holds when a repeat starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cache {
+    /// Nothing of the work's: 256 MiB, or twice the cache if that is more, is overwritten first.
     Cold,
+    /// What the last repeat left.
     Hot,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Timer {
+    /// The GPU's own record, from the start of the first kernel or copy to the end of the last.
     Cupti,
+    /// A pair of events, less their calibrated overhead.
     Events,
 }
 
-/// What runs around each repeat, outside the timing.
+impl Timer {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cupti => "cupti",
+            Self::Events => "events",
+        }
+    }
+}
+
+/// What runs around the work, outside the timing.
 pub struct Hooks<'a, E> {
+    /// Called twice before each repeat, on both sides of overwriting the cache.
     pub barrier: Option<&'a mut dyn FnMut() -> Result<(), E>>,
+    /// Called before every call of the work, timed or not, and before the barrier.
     pub preamble: Option<&'a mut dyn FnMut() -> Result<(), E>>,
 }
 
@@ -54,51 +84,28 @@ impl<E> Default for Hooks<'_, E> {
     }
 }
 
-/// The samples of one [`do_bench`], in microseconds.
-#[derive(Clone, Debug)]
-pub struct Timing {
-    samples: Vec<f64>,
-}
-
-impl Timing {
-    pub fn samples(&self) -> &[f64] {
-        &self.samples
-    }
-
-    /// A cell's outcome: the median of the samples, each turned from microseconds into its unit.
-    pub(crate) fn measurement(&self, in_unit: impl Fn(f64) -> f64) -> Outcome {
-        let values: Vec<f64> = self.samples.iter().copied().map(in_unit).collect();
-        let stats = Stats::of(&values)
-            .ok_or_else(|| Miss::Error("the work is too short to time: make it larger".into()))?;
-        Ok(Measurement {
-            value: stats.p50,
-            stats,
-            timer: Some("events".into()),
-            ..Measurement::default()
-        })
-    }
-}
-
 /// Times what `work` queues on the GPU's stream.
+///
+/// The stream is held until `work` returns, so the time that the host takes to queue it does not
+/// count. Work that waits for the GPU cannot be held: it is timed all the same, with a [`Warning`].
+///
+/// ```no_run
+/// use fleetmark_kernels::{cuda::Gpu, timing::{Hooks, Options, do_bench}};
+///
+/// let gpu = Gpu::nth(0)?;
+/// let buffer = gpu.allocate(1 << 20)?;
+/// let timing = do_bench(&gpu, &Options::default(), Hooks::default(), || buffer.fill(1))?;
+/// println!("{:.2} us by {}", timing.mean(), timing.timer().name());
+/// # Ok::<(), fleetmark_kernels::cuda::Error>(())
+/// ```
 pub fn do_bench<E: From<Error>>(
     gpu: &Gpu,
     options: &Options,
-    mut hooks: Hooks<'_, E>,
-    mut work: impl FnMut() -> Result<(), E>,
+    hooks: Hooks<'_, E>,
+    work: impl FnMut() -> Result<(), E>,
 ) -> Result<Timing, E> {
-    let cold = options.cache == Cache::Cold;
-    let flush = cold.then(|| gpu.allocate(256 << 20)).transpose()?;
-    for _ in 0..=options.warmups {
-        work()?;
-    }
-    let mut samples = Vec::new();
-    for _ in 0..options.repeats {
-        hooks.barrier.as_mut().map_or(Ok(()), |hook| hook())?;
-        flush.as_ref().map_or(Ok(()), |buffer| buffer.fill(0))?;
-        hooks.preamble.as_mut().map_or(Ok(()), |hook| hook())?;
-        gpu.wait()?;
-        hooks.barrier.as_mut().map_or(Ok(()), |hook| hook())?;
-        samples.push(gpu.time_gated(&mut work)?.as_secs_f64() * 1e6);
-    }
-    Ok(Timing { samples })
+    let (mut rig, mut warnings) = rig::GpuRig::new(gpu, options)?;
+    let (samples, doubts) = sampling::sample(&mut rig, options, hooks, work)?;
+    warnings.extend(doubts);
+    Ok(Timing::new(samples, rig.timer(), warnings)?)
 }

@@ -136,6 +136,11 @@ fn pick<'a>(
         .iter()
         .flat_map(|benchmark| plan.benchmarks.iter().map(move |s| (benchmark, s)))
         .filter(|(benchmark, selection)| picks(selection, benchmark))
+        // A family passes over a benchmark that needs a value and was given none.
+        .filter(|(benchmark, selection)| {
+            spelling::same(&selection.name, &benchmark.name)
+                || !sweeps::lacks_all_needs(benchmark, &plan.params, &selection.params)
+        })
         .collect())
 }
 

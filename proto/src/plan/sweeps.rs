@@ -67,6 +67,21 @@ impl<'a> Grid<'a> {
     }
 }
 
+/// Whether the benchmark has parameters without a default, and no sweep sets any of them.
+pub fn lacks_all_needs(benchmark: &Benchmark, plan: &[Sweep], selection: &[Sweep]) -> bool {
+    let is_set = |p| {
+        plan.iter()
+            .chain(selection)
+            .any(|s| sets(&s.name, benchmark, p))
+    };
+    let mut needs = benchmark
+        .parameters
+        .iter()
+        .filter(|p| p.defaults.is_empty())
+        .peekable();
+    needs.peek().is_some() && !needs.any(is_set)
+}
+
 fn sets(key: &str, benchmark: &Benchmark, parameter: &Parameter) -> bool {
     let (scope, name) = split_key(key);
     spelling::same(name, &parameter.name) && scope.is_none_or(|s| covers(s, &benchmark.name))

@@ -205,3 +205,16 @@ fn a_stage_holds_what_any_of_its_benchmarks_holds() {
     };
     assert_eq!(["tcp.latency", "tcp"].map(holds_host), [false, true]);
 }
+
+#[test]
+fn a_family_passes_over_a_benchmark_that_needs_a_value_until_it_has_one() {
+    let mut catalogue = catalogue();
+    catalogue[0].parameters[1].defaults.clear();
+    let count = |names, params| expand(&plan(names, params), &catalogue).map(|it| it.len());
+    assert_eq!(count(&["tcp"], &[]), Ok(1));
+    assert_eq!(count(&["tcp"], &["iterations=5"]), Ok(2));
+    assert!(matches!(
+        count(&["tcp.latency"], &[]),
+        Err(PlanError::NoValue(_))
+    ));
+}

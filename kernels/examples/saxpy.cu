@@ -1,0 +1,5 @@
+// A kernel for gpu.kernel. docs/timing.md has the command that times it.
+__global__ void saxpy(float a, const float *x, float *y, int n) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    if (i < n) y[i] += a * x[i];
+}
