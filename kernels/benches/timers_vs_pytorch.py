@@ -48,7 +48,10 @@ def launcher(torch: Any, ptx: bytes, floats: int) -> Callable[[], None]:
     shape = (-(-floats // THREADS), 1, 1, THREADS, 1, 1)
 
     def launch() -> None:
-        values = [*(ctypes.c_uint64(it.data_ptr()) for it in tensors), ctypes.c_uint32(floats)]
+        values = [
+            *(ctypes.c_uint64(it.data_ptr()) for it in tensors),
+            ctypes.c_uint32(floats),
+        ]
         pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         driver("cuLaunchKernel", kernel, *shape, 0, None, pointers, None)
 
@@ -57,26 +60,34 @@ def launcher(torch: Any, ptx: bytes, floats: int) -> Callable[[], None]:
 
 def pytorchs(torch: Any, launch: Callable[[], None]) -> float:
     evictor = torch.empty(256 << 20, dtype=torch.uint8, device="cuda")
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    with torch.profiler.profile(
+        activities=[torch.profiler.ProfilerActivity.CUDA]
+    ) as profile:
         for _ in range(WARMUPS + REPEATS):
             evictor.zero_()
             launch()
         torch.cuda.synchronize()
-    times = [float(event.device_time) for event in profile.events() if event.name == KERNEL]
+    times = [
+        float(event.device_time) for event in profile.events() if event.name == KERNEL
+    ]
     return median(times[WARMUPS:])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("example", help="the do_bench example, built with --release")
-    parser.add_argument("--ptx", type=Path, default=Path(__file__).parent / "../examples/add.ptx")
+    parser.add_argument(
+        "--ptx", type=Path, default=Path(__file__).parent / "../examples/add.ptx"
+    )
     args = parser.parse_args()
     os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     torch, triton = import_module("torch"), import_module("triton.testing")
 
     launches = [launcher(torch, args.ptx.read_bytes(), floats) for floats in FLOATS]
     # Triton goes first: launches stay slower once PyTorch's profiler has run.
-    tritons = [1e3 * triton.do_bench(launch, return_mode="median") for launch in launches]
+    tritons = [
+        1e3 * triton.do_bench(launch, return_mode="median") for launch in launches
+    ]
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians in us")
     print(f"{'floats':>10} {'PyTorch':>9} {'cupti':>9} {'events':>9} {'Triton':>9}")
     missed = False

@@ -24,6 +24,8 @@ pub(crate) fn compile_user_kernel(
     source: &str,
     kernel: &str,
 ) -> Result<(Cubin, String), String> {
+    // Editors write this mark, and NVRTC refuses it.
+    let source = source.trim_start_matches('\u{feff}');
     check_directives(source)?;
     check_name(kernel)?;
     let headers = toolchain.headers.folders.iter();
