@@ -16,17 +16,21 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-FLOATS = [1, *(1 << shift for shift in range(16, 29, 2)), 3 << 27]
+FLOATS = [1, *(1 << shift for shift in range(16, 29, 2))]
 KERNEL = "add_floats"
 THREADS = 256
+# Floats and blocks. The last two have a thread for each float, and so very many short blocks.
+CASES = [(floats, min(-(-floats // THREADS), 4096)) for floats in FLOATS]
+CASES += [(floats, floats // THREADS) for floats in (1 << 24, 1 << 28)]
 WARMUPS, REPEATS = 25, 100
 # A timer must be within this many microseconds of PyTorch's reading, or within 3% of it.
 ALLOWED_US = {"cupti": 0.3, "events": 1.2}
 
 
-def ours(example: str, floats: int) -> dict[str, float]:
+def ours(example: str, floats: int, blocks: int) -> dict[str, float]:
     """The median for each timer."""
-    output = subprocess.check_output([example, str(floats)], text=True, timeout=120)
+    command = [example, str(floats), str(blocks)]
+    output = subprocess.check_output(command, text=True, timeout=120)
     rows = [json.loads(line) for line in output.splitlines()]
     if {row["timer"] for row in rows} != set(ALLOWED_US):
         sys.exit(f"CUPTI is needed:\n{output}")
@@ -39,13 +43,13 @@ def driver(function: str, *arguments: object) -> None:
         sys.exit(f"{function} failed with {status}")
 
 
-def launcher(torch: Any, ptx: bytes, floats: int) -> Callable[[], None]:
+def launcher(torch: Any, ptx: bytes, floats: int, blocks: int) -> Callable[[], None]:
     """Loads the kernel into PyTorch's context, with tensors to work on."""
     tensors = [torch.zeros(floats, device="cuda") for _ in range(3)]
     module, kernel = ctypes.c_void_p(), ctypes.c_void_p()
     driver("cuModuleLoadData", ctypes.byref(module), ptx)
     driver("cuModuleGetFunction", ctypes.byref(kernel), module, KERNEL.encode())
-    shape = (-(-floats // THREADS), 1, 1, THREADS, 1, 1)
+    shape = (blocks, 1, 1, THREADS, 1, 1)
 
     def launch() -> None:
         values = [
@@ -83,16 +87,20 @@ def main() -> int:
     os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     torch, triton = import_module("torch"), import_module("triton.testing")
 
-    launches = [launcher(torch, args.ptx.read_bytes(), floats) for floats in FLOATS]
+    launches = [launcher(torch, args.ptx.read_bytes(), *case) for case in CASES]
     # Triton goes first: launches stay slower once PyTorch's profiler has run.
     tritons = [
         1e3 * triton.do_bench(launch, return_mode="median") for launch in launches
     ]
     print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}; medians in us")
-    print(f"{'floats':>10} {'PyTorch':>9} {'cupti':>9} {'events':>9} {'Triton':>9}")
+    print(
+        f"{'floats':>10} {'blocks':>8} {'PyTorch':>9} {'cupti':>9} {'events':>9} {'Triton':>9}"
+    )
     missed = False
-    for floats, launch, by_triton in zip(FLOATS, launches, tritons, strict=True):
-        reference, times = pytorchs(torch, launch), ours(args.example, floats)
+    for (floats, blocks), launch, by_triton in zip(
+        CASES, launches, tritons, strict=True
+    ):
+        reference, times = pytorchs(torch, launch), ours(args.example, floats, blocks)
         misses = [
             f"  MISSED: {timer}"
             for timer, allowed in ALLOWED_US.items()
@@ -100,7 +108,12 @@ def main() -> int:
         ]
         missed |= bool(misses)
         row = (reference, times["cupti"], times["events"], by_triton)
-        print(f"{floats:>10}", *(f"{time:9.2f}" for time in row), *misses, flush=True)
+        print(
+            f"{floats:>10} {blocks:>8}",
+            *(f"{time:9.2f}" for time in row),
+            *misses,
+            flush=True,
+        )
     return int(missed)
 
 

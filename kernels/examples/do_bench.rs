@@ -1,6 +1,6 @@
 //! Times an add kernel with each timer, and prints a line of JSON for each timing.
 //!
-//!     cargo run --release --example do_bench -- [FLOATS...]
+//!     cargo run --release --example do_bench -- [FLOATS [BLOCKS]]
 
 #![allow(unsafe_code)]
 
@@ -12,41 +12,34 @@ use fleetmark_kernels::{
 };
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let mut counts: Vec<u32> = env::args()
-        .skip(1)
-        .map(|it| it.parse())
-        .collect::<Result<_, _>>()?;
-    if counts.is_empty() {
-        counts.push(1 << 20);
-    }
+    let number = |place, default| env::args().nth(place).map_or(Ok(default), |it| it.parse());
+    let (count, blocks): (u32, u32) = (number(1, 1 << 20)?, number(2, 1024)?);
     let gpu = Gpu::nth(0)?;
     let module = Module::from_ptx(&gpu, include_str!("add.ptx"))?;
     let kernel = module.kernel("add_floats")?;
-    for count in counts {
-        let zeros = || {
-            let buffer = gpu.allocate(count as usize * size_of::<f32>())?;
-            buffer.fill(0).map(|()| buffer)
+    let zeros = || {
+        let buffer = gpu.allocate(count as usize * size_of::<f32>())?;
+        buffer.fill(0).map(|()| buffer)
+    };
+    let (a, b, sum) = (zeros()?, zeros()?, zeros()?);
+    let shape = Shape::linear(blocks, 256);
+    for timer in [None, Some(Timer::Events)] {
+        let options = Options {
+            timer,
+            ..Options::default()
         };
-        let (a, b, sum) = (zeros()?, zeros()?, zeros()?);
-        let shape = Shape::linear(count.div_ceil(256), 256);
-        for timer in [None, Some(Timer::Events)] {
-            let options = Options {
-                timer,
-                ..Options::default()
-            };
-            // SAFETY: the kernel takes three arrays of `count` floats, and `count`.
-            let add = || unsafe { kernel.launch(shape, &[&a, &b, &sum, &count]) };
-            let timing = do_bench(&gpu, &options, Hooks::default(), add)?;
-            let line = serde_json::json!({
-                "floats": count,
-                "timer": timing.timer().name(),
-                "mean_us": timing.mean(),
-                "median_us": timing.median(),
-                "p10_p90_us": timing.quantiles(&[0.1, 0.9])?,
-                "warnings": Vec::from_iter(timing.warnings().iter().map(ToString::to_string)),
-            });
-            println!("{line}");
-        }
+        // SAFETY: the kernel takes three arrays of `count` floats, and `count`.
+        let add = || unsafe { kernel.launch(shape, &[&a, &b, &sum, &count]) };
+        let timing = do_bench(&gpu, &options, Hooks::default(), add)?;
+        let line = serde_json::json!({
+            "floats": count,
+            "timer": timing.timer().name(),
+            "mean_us": timing.mean(),
+            "median_us": timing.median(),
+            "p10_p90_us": timing.quantiles(&[0.1, 0.9])?,
+            "warnings": Vec::from_iter(timing.warnings().iter().map(ToString::to_string)),
+        });
+        println!("{line}");
     }
     Ok(())
 }

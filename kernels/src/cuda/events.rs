@@ -17,6 +17,8 @@ pub(crate) const GATE: &str = "fleetmark_harness_gate";
 /// How long the gate holds the stream for the host. Work that waits for the GPU costs this much.
 const PATIENCE: Duration = Duration::from_millis(250);
 
+const CALIBRATION_REPEATS: usize = 21;
+
 pub(super) struct Stopwatch {
     start: Event,
     end: Event,
@@ -81,6 +83,21 @@ impl Gpu {
         open.store(1, SeqCst);
         self.wait()?;
         queued.map(|()| hold && gave_way.load(SeqCst) == 0)
+    }
+
+    /// What a pair of events adds to a kernel. That is more than it reads around nothing, and less
+    /// than around an empty kernel; events cannot tell where between, so this is the middle.
+    pub(crate) fn event_overhead(&self) -> Result<Duration, Error> {
+        let kernel = self.stopwatch()?.gate.kernel("fleetmark_harness_empty")?;
+        // SAFETY: the kernel has no parameters.
+        let empty = || unsafe { kernel.launch(Shape::linear(1, 1), &[]) };
+        let median = |work: &dyn Fn() -> Result<(), Error>| {
+            work()?;
+            let readings = (0..CALIBRATION_REPEATS).map(|_| self.time_gated(work));
+            let mut readings = readings.collect::<Result<Vec<_>, Error>>()?;
+            Ok::<_, Error>(*readings.select_nth_unstable(CALIBRATION_REPEATS / 2).1)
+        };
+        Ok((median(&|| Ok(()))? + median(&empty)?) / 2)
     }
 
     fn stopwatch(&self) -> Result<&Stopwatch, Error> {

@@ -19,7 +19,6 @@ use crate::{
 };
 
 const LEAST_OVERWRITTEN: usize = 256 << 20;
-const CALIBRATION_REPEATS: usize = 21;
 const BETWEEN_HEALTH_READINGS: Duration = Duration::from_millis(10);
 /// Records are handed over late while another thread's kernel shares their buffer.
 const RECORD_PATIENCE: Duration = Duration::from_millis(500);
@@ -50,7 +49,7 @@ impl<'a> GpuRig<'a> {
         let clock = match recorder {
             Some(recorder) => Clock::Cupti(recorder),
             None => Clock::Events {
-                overhead: event_overhead(gpu)?,
+                overhead: gpu.event_overhead()?,
             },
         };
         let rig = Self {
@@ -125,14 +124,6 @@ fn choose<T>(
         Err(reason) if asked.is_some() => Err(Error::Unavailable(reason)),
         Err(reason) => Ok((None, Some(Warning::NoCupti(reason)))),
     }
-}
-
-/// What a pair of events reads with nothing between them.
-fn event_overhead(gpu: &Gpu) -> Result<Duration, Error> {
-    let readings = (0..CALIBRATION_REPEATS).map(|_| gpu.time_gated(|| Ok(())));
-    let mut readings = readings.collect::<Result<Vec<_>, Error>>()?;
-    readings.sort_unstable();
-    Ok(readings[readings.len() / 2])
 }
 
 /// Reads repeats out of CUPTI's records.

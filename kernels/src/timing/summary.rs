@@ -7,7 +7,7 @@ use crate::{
     stats::{Stats, quantile},
 };
 
-/// Above this many microseconds, events are within 3% of CUPTI.
+/// Above this many microseconds, events are right to within 3%.
 const EVENTS_SUFFICE: f64 = 40.0;
 
 /// A doubt about a [`Timing`].
