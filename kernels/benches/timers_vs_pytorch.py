@@ -79,7 +79,7 @@ def pytorchs(torch: Any, launch: Callable[[], None]) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("example", help="the do_bench example, built with --release")
+    parser.add_argument("example", help="the path of the do_bench example")
     parser.add_argument(
         "--ptx", type=Path, default=Path(__file__).parent / "../examples/add.ptx"
     )
