@@ -118,11 +118,14 @@ impl Drop for Listener {
 
 /// Hands the listeners, if there are any, what has ended. It does not wait for the GPU.
 pub(crate) fn flush() {
-    let listening = !lock(&SINKS).is_empty();
-    if let Some(api) = API.get().filter(|_| listening) {
+    if let Some(api) = API.get().filter(|_| is_listening()) {
         // SAFETY: it takes no pointer.
         unsafe { (api.cuptiActivityFlushAll)(0) };
     }
+}
+
+pub(crate) fn is_listening() -> bool {
+    !lock(&SINKS).is_empty()
 }
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -122,8 +122,11 @@ fn c_text(what: &str, text: &str) -> Result<CString, Error> {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        // CUPTI's records point to the kernels' names.
-        cupti::flush();
+        // After an unload, CUPTI can give a new kernel an old one's name. The module then stays
+        // until its context ends.
+        if cupti::is_listening() {
+            return cupti::flush();
+        }
         let _ = enter(self.stream.context());
         // SAFETY: no `Kernel` outlives its module.
         let _ = unsafe { result::module::unload(self.handle) };

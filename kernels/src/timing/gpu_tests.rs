@@ -142,3 +142,22 @@ fn every_back_end_counts_the_work_and_not_the_harness() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs a GPU and CUPTI"]
+fn a_kernel_does_not_take_the_name_of_one_whose_module_was_dropped() {
+    alone(&[], |gpu, _| {
+        let profiler = Profiler::with(Backend::Cupti).unwrap();
+        for number in 0..20 {
+            let name = format!("spin{number}");
+            let ptx = include_str!("spin.ptx").replace("spin", &name);
+            let module = Module::from_ptx(gpu, &ptx).unwrap();
+            let kernel = module.kernel(&name).unwrap();
+            // SAFETY: as in `alone`.
+            unsafe { kernel.launch(Shape::linear(1, 1), &[&8000_u64]) }.unwrap();
+        }
+        gpu.wait().unwrap();
+        let kernels = profiler.profile().unwrap().kernels;
+        assert_eq!(Vec::from_iter(kernels.iter().map(|it| it.count)), [1; 20]);
+    });
+}
