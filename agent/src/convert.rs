@@ -14,6 +14,11 @@ use fleetmark_proto::v1;
 
 use crate::text::reason;
 
+/// The benchmarks that this agent advertises.
+pub fn catalogue() -> Vec<v1::Benchmark> {
+    BENCHMARKS.iter().map(|entry| benchmark(entry)).collect()
+}
+
 /// The whole catalogue, given the reasons by benchmark why this node cannot run some of it.
 pub fn offers(unavailable: &BTreeMap<String, String>) -> Vec<v1::Offer> {
     let offer = |entry: &&Benchmark| v1::Offer {

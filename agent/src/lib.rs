@@ -10,6 +10,8 @@ mod child;
 mod convert;
 mod ledger;
 mod link;
+#[doc(hidden)]
+pub mod modelled;
 mod node;
 mod options;
 mod survey;

@@ -95,6 +95,7 @@ fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
         offers: convert::offers(&findings.unavailable),
         labels: options.labels.iter().cloned().collect(),
         seats: Vec::new(),
+        simulated: false,
     }
 }
 

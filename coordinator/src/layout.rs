@@ -89,6 +89,7 @@ pub fn new_run(layout: &Layout) -> Run {
             .as_ref()
             .map(|plan| plan.label.clone())
             .unwrap_or_default(),
+        simulated: layout.is_simulated(),
         missing_agents: missing_agents(layout),
         coverage: Some(Coverage {
             planned: planned_cells(layout),
@@ -116,7 +117,7 @@ fn missing_agents(layout: &Layout) -> u32 {
     })
 }
 
-fn notes(layout: &Layout) -> Vec<String> {
+pub fn notes(layout: &Layout) -> Vec<String> {
     let mut notes = Vec::new();
     let absent = layout.nodes.iter().filter(|node| node.absent);
     let absent = hostlist::fold(absent.map(|node| node.name.as_str()));

@@ -5,6 +5,8 @@ mod engine;
 mod layout;
 mod schedule;
 mod server;
+#[cfg(target_os = "linux")]
+mod simulated;
 mod store;
 #[cfg(test)]
 mod testing;

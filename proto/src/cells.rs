@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::v1::{Coverage, Endpoint, Failure, Gpu, Measurement, Node, RunState, Status};
+use crate::v1::{Coverage, Endpoint, Failure, Gpu, Layout, Measurement, Node, RunState, Status};
 
 impl Measurement {
     /// A cell that ended with no value, and did not fail.
@@ -74,5 +74,12 @@ impl Node {
         self.inventory
             .as_ref()
             .map_or(&[], |inventory| &inventory.gpus)
+    }
+}
+
+impl Layout {
+    /// Whether any of its numbers come from a model.
+    pub fn is_simulated(&self) -> bool {
+        self.nodes.iter().any(|node| node.simulated)
     }
 }

@@ -8,7 +8,6 @@ mod tests;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::ensure;
-use fleetmark_kernels::catalogue::BENCHMARKS;
 use fleetmark_proto::{
     plan::{self, written},
     v1::{Layout, Node, Plan, RunState, Selection, Sweep},
@@ -111,7 +110,7 @@ impl Bench {
 
 /// All of a layout that does not depend on the node.
 fn lay_out(plan: &Plan) -> anyhow::Result<Layout> {
-    let benchmarks: Vec<_> = BENCHMARKS.iter().map(|b| convert::benchmark(b)).collect();
+    let benchmarks = convert::catalogue();
     let specs = plan::expand(plan, &benchmarks)?;
     Ok(Layout {
         stages: plan::stages(&specs, &benchmarks)?,

@@ -1,10 +1,10 @@
-//! The agents of `coordinator run`: this program, started again.
+//! The agents of `coordinator run`: this program started again, or a simulated fleet.
 
-use std::{env, path::Path, process::Stdio, time::Duration};
+use std::{env, path::Path, process::Stdio, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use clap::Args;
-use fleetmark_agent::SiteArgs;
+use fleetmark_agent::{SiteArgs, modelled};
 use tokio::{
     io::AsyncReadExt,
     process::{Child, ChildStderr, Command},
@@ -14,6 +14,7 @@ use tokio::{
 };
 
 use super::output::say;
+use crate::{plan::written::read_text, simulated::Fleet};
 
 const MAX_AGENTS: i64 = 256;
 /// An agent that has not left by then is killed, and its workers die with it.
@@ -28,12 +29,26 @@ pub struct AgentArgs {
     /// Start N agents, local0 and up, that take one GPU each [default: one with every GPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_AGENTS))]
     agents: Option<u32>,
+    /// Measure a made-up fleet instead: N healthy nodes, or one that a file describes
+    #[arg(long, value_name = "N|FLEET.toml", conflicts_with = "agents", value_parser = simulated_fleet)]
+    simulate: Option<Arc<Fleet>>,
     #[command(flatten)]
     site: SiteArgs,
 }
 
+fn simulated_fleet(text: &str) -> Result<Arc<Fleet>, String> {
+    let fleet = match text.parse() {
+        Ok(nodes) => Fleet::of_size(nodes),
+        Err(_) => read_text(Path::new(text)).and_then(|text| Fleet::parse(&text)),
+    };
+    fleet.map(Arc::new).map_err(|error| format!("{error:#}"))
+}
+
 impl AgentArgs {
     pub fn names(&self) -> Vec<String> {
+        if let Some(fleet) = &self.simulate {
+            return fleet.names().to_vec();
+        }
         let ranks = 0..self.agents.unwrap_or(1);
         ranks.map(|rank| format!("local{rank}")).collect()
     }
@@ -75,7 +90,24 @@ impl LocalAgents {
         let (exited, exits) = watch::channel(Vec::new());
         let stopping = watch::Sender::new(());
         let mut keepers = JoinSet::new();
-        for (rank, name) in args.names().into_iter().enumerate() {
+        for (fleet, hello) in args
+            .simulate
+            .iter()
+            .flat_map(|fleet| fleet.hellos().map(move |hello| (fleet, hello)))
+        {
+            let (mut stopping, exited, name) =
+                (stopping.subscribe(), exited.clone(), hello.name.clone());
+            let stop = async move { drop(stopping.changed().await) };
+            let agent = modelled::run(hello, access.to_owned(), fleet.clone(), stop);
+            keepers.spawn(async move {
+                if let Err(error) = agent.await {
+                    say(&format!("The agent {name} has stopped: {error:#}"));
+                    exited.send_modify(|names| names.push(name));
+                }
+            });
+        }
+        let real = args.simulate.is_none().then(|| args.names());
+        for (rank, name) in real.into_iter().flatten().enumerate() {
             let child = args.spawn(&name, rank, access);
             let child = child.with_context(|| format!("cannot start the agent {name}"))?;
             keepers.spawn(keep(name, child, stopping.subscribe(), exited.clone()));

@@ -71,6 +71,7 @@ impl Run {
             expect: self.agents.names(),
             lost_after: duration(serve::LOST_AFTER)?,
             resume_runs: false,
+            new_tokens: false,
         })
         .await?;
         let agents = LocalAgents::start(&self.agents, &Role::Agent.access_file(&state))?;

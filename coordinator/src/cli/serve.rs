@@ -33,6 +33,9 @@ pub struct Serve {
     /// How long an agent may be out of touch before its cells count as lost
     #[arg(long, value_name = "DURATION", default_value = LOST_AFTER, value_parser = duration)]
     lost_after: Duration,
+    /// Replace both tokens, which shuts out whoever has the present access files
+    #[arg(long)]
+    new_tokens: bool,
 }
 
 impl Serve {
@@ -46,6 +49,7 @@ impl Serve {
             expect: self.expect.unwrap_or_default().0,
             lost_after: self.lost_after,
             resume_runs: true,
+            new_tokens: self.new_tokens,
         })
         .await?;
 

@@ -120,6 +120,7 @@ impl Attempt {
             timeout_ms: self.deadline.saturating_sub(world.now).as_millis().max(1) as u32,
             grouped: roster.pace == Pace::Lockstep,
             profile: roster.profile,
+            env: roster.env(),
         };
         world.send(self.participants[rank].agent, Kind::Start(start));
     }

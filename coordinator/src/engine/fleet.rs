@@ -35,6 +35,7 @@ pub struct Agent {
     pub offers: HashMap<String, String>,
     /// Its seats in live attempts, as attempt and rank.
     pub seats: BTreeSet<(u64, u32)>,
+    simulated: bool,
     version: String,
     labels: BTreeMap<String, String>,
 }
@@ -122,6 +123,7 @@ impl Fleet {
                 inventory: None,
                 offers: HashMap::new(),
                 seats: BTreeSet::new(),
+                simulated: false,
                 version: String::new(),
                 labels: BTreeMap::new(),
             });
@@ -159,6 +161,7 @@ impl Fleet {
         agent.instance = Some(hello.instance);
         agent.inventory = Some(inventory);
         agent.offers = offers;
+        agent.simulated = hello.simulated;
         agent.version = hello.version;
         agent.labels = hello.labels;
     }
@@ -198,6 +201,7 @@ impl Fleet {
             Some(v1::Agent {
                 name: agent.name.clone(),
                 state: agent.state()?.into(),
+                simulated: agent.simulated,
                 version: agent.version.clone(),
                 inventory: agent.inventory.clone(),
                 labels: agent.labels.clone(),
@@ -216,6 +220,7 @@ impl Fleet {
             name: agent.name.clone(),
             inventory: agent.inventory.clone(),
             labels: agent.labels.clone(),
+            simulated: agent.simulated,
             absent: matches!(agent.presence, Presence::Lost | Presence::Absent),
         };
         if !named.is_empty() {

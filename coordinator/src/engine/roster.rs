@@ -1,6 +1,6 @@
 //! A stage's endpoints as the layout has them, matched with the agents as they are now.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use fleetmark_proto::v1::{
     self, Gpu, JobProfile, Layout, Measurement, Pace, Profile, Scope, Status,
@@ -87,6 +87,14 @@ impl Roster {
 
     fn stage(&self) -> &v1::Stage {
         &self.layout.stages[self.stage]
+    }
+
+    pub fn env(&self) -> BTreeMap<String, String> {
+        self.layout
+            .plan
+            .as_ref()
+            .map(|plan| plan.env.clone())
+            .unwrap_or_default()
     }
 
     pub fn schedule(&self) -> Schedule {
@@ -185,8 +193,10 @@ impl Roster {
                 claim.shared |= fleet.is_shared(&uuid);
                 claim.resources.push(Resource::Gpu(uuid.clone()));
             }
+            // NVSHMEM has one name a host for the shared memory of two PEs on one GPU.
+            let is_same_gpu = !uuid.is_empty() && claim.gpu_uuids.contains(&uuid);
             claim.gpu_uuids.push(uuid);
-            if self.stage().holds_host {
+            if self.stage().holds_host || is_same_gpu {
                 let host = fleet[agent]
                     .inventory
                     .as_ref()

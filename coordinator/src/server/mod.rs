@@ -2,9 +2,11 @@
 
 mod agents;
 mod driver;
+mod resume;
 mod runs;
 mod state;
 mod storage;
+mod submit;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +20,7 @@ use fleetmark_proto::{
 use rustix::process::{Resource, Rlimit};
 use subtle::ConstantTimeEq;
 use tokio::{net::TcpListener, task::JoinSet};
+use tokio_stream::StreamExt;
 use tonic::{
     Request, Status,
     service::{Interceptor, interceptor::InterceptedService},
@@ -47,6 +50,8 @@ pub struct Options {
     pub lost_after: Duration,
     /// Its agents outlive it, so its runs can go on after a restart.
     pub resume_runs: bool,
+    /// Shuts out whoever has the present access files.
+    pub new_tokens: bool,
 }
 
 /// A running coordinator.
@@ -71,8 +76,8 @@ impl Server {
         let listener = listen(&options.listen).await?;
         let address = advertised(options.advertise, listener.local_addr()?);
         let (identity, certificate) = folder.identity()?;
-        let user = folder.grant(Role::User, &address, &certificate)?;
-        let agent = folder.grant(Role::Agent, &address, &certificate)?;
+        let grant = |role| folder.grant(role, &address, &certificate, options.new_tokens);
+        let (user, agent) = (grant(Role::User)?, grant(Role::Agent)?);
 
         let mut tasks = JoinSet::new();
         let (driver, inputs) = Driver::channel();
@@ -83,11 +88,12 @@ impl Server {
         }
 
         let agents = AgentsServer::new(AgentService::new(driver.clone()));
-        let runs = RunsServer::new(RunService::new(
-            driver.clone(),
-            storage.clone(),
-            options.resume_runs,
-        ));
+        let runs = RunsServer::new(RunService {
+            driver: driver.clone(),
+            storage: storage.clone(),
+            state: options.state.into(),
+            resumable: options.resume_runs,
+        });
         let agents = agents.max_decoding_message_size(MAX_MESSAGE_BYTES);
         let runs = runs.max_decoding_message_size(MAX_MESSAGE_BYTES);
         let reflection = || {
@@ -115,6 +121,7 @@ impl Server {
             .add_service(InterceptedService::new(runs, Gate::new(Role::User, &user)));
         tasks.spawn(async move {
             let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
+            let incoming = incoming.then(pause_after_error);
             let error = router.serve_with_incoming(incoming).await.err();
             error
                 .map_or_else(|| anyhow!("the socket closed"), Into::into)
@@ -171,6 +178,17 @@ async fn listen(address: &str) -> anyhow::Result<TcpListener> {
     })?;
     rustix::net::listen(&listener, LISTEN_BACKLOG)?;
     Ok(listener)
+}
+
+/// With no file descriptor left, accepting fails at once and would be tried in a busy loop.
+async fn pause_after_error<T>(accepted: std::io::Result<T>) -> std::io::Result<T> {
+    if let Err(error) = &accepted
+        && error.kind() != std::io::ErrorKind::ConnectionAborted
+    {
+        tracing::warn!("cannot accept a connection: {error}; see `ulimit -Hn`");
+        tokio::time::sleep(Duration::from_secs(1)).await;
+    }
+    accepted
 }
 
 fn advertised(chosen: Option<String>, bound: SocketAddr) -> String {

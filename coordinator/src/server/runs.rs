@@ -1,6 +1,6 @@
 //! The users' service.
 
-use std::time::Duration;
+use std::{path::Path, sync::Arc, time::Duration};
 
 use fleetmark_proto::v1::{
     AgentList, BenchmarkList, Layout, ListRequest, ProfilePage, ResultPage, ResultsRequest, Run,
@@ -8,19 +8,17 @@ use fleetmark_proto::v1::{
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status};
+use tonic::{Request, Response};
 
 use super::{
     driver::{Driver, stopping},
     storage::Storage,
 };
 use crate::{
-    engine::{Event, Fleet, Work},
+    engine::{Event, Fleet},
     hostlist,
-    layout::{self, LayoutError},
 };
 
-const MAX_UNFINISHED_RUNS: usize = 32;
 /// The least time between two looks by one watcher.
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
 
@@ -28,54 +26,15 @@ type Reply<T> = tonic::Result<Response<T>>;
 
 #[derive(Clone)]
 pub struct RunService {
-    driver: Driver,
-    storage: Storage,
-    resumable: bool,
+    pub driver: Driver,
+    pub storage: Storage,
+    pub state: Arc<Path>,
+    /// Whether runs go on after a restart.
+    pub resumable: bool,
 }
 
 impl RunService {
-    pub fn new(driver: Driver, storage: Storage, resumable: bool) -> Self {
-        Self {
-            driver,
-            storage,
-            resumable,
-        }
-    }
-
-    async fn lay_out(&self, request: SubmitRequest) -> tonic::Result<Layout> {
-        let plan = request.plan.unwrap_or_default();
-        let named = layout::named_nodes(&plan);
-        let look = move |fleet: &Fleet| (fleet.nodes(&named), fleet.catalogue().to_vec());
-        let (nodes, catalogue) = self.driver.ask(look).await?;
-        let built = tokio::task::spawn_blocking(|| layout::build(plan, nodes, catalogue)).await;
-        built.map_err(|_| stopping())?.map_err(|error| match error {
-            LayoutError::NoAgents => Status::failed_precondition(error.to_string()),
-            _ => Status::invalid_argument(error.to_string()),
-        })
-    }
-
-    async fn queue(self, layout: Layout) -> tonic::Result<Run> {
-        let (run, resumable) = (layout::new_run(&layout), self.resumable);
-        let created = self.storage.call(move |writer| {
-            let has_room = writer.unfinished()?.len() < MAX_UNFINISHED_RUNS;
-            let run = has_room
-                .then(|| writer.create(run, &layout, resumable))
-                .transpose()?;
-            Ok(run.map(|run| (run, layout)))
-        });
-        let (run, layout) = created.await?.ok_or_else(|| {
-            Status::resource_exhausted(format!(
-                "{MAX_UNFINISHED_RUNS} runs are queued already: wait, or cancel some"
-            ))
-        })?;
-        tracing::debug!("run {} is queued", run.id);
-        self.driver
-            .tell(Event::Submit(Box::new(Work::new(run.id, layout))))
-            .await?;
-        Ok(run)
-    }
-
-    async fn run(&self, id: u32) -> tonic::Result<Run> {
+    pub async fn run(&self, id: u32) -> tonic::Result<Run> {
         self.storage
             .call(move |writer| writer.store().run(id))
             .await
@@ -109,14 +68,14 @@ impl Runs for RunService {
     type WatchStream = ReceiverStream<tonic::Result<Run>>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<Run> {
-        let layout = self.lay_out(request.into_inner()).await?;
+        let (layout, inheritance) = self.lay_out(request.into_inner()).await?;
         // In a task, so that a client that hangs up cannot leave a run stored and never started.
-        let queued = tokio::spawn(self.clone().queue(layout)).await;
+        let queued = tokio::spawn(self.clone().queue(layout, inheritance)).await;
         queued.map_err(|_| stopping())?.map(Response::new)
     }
 
     async fn preview(&self, request: Request<SubmitRequest>) -> Reply<Layout> {
-        self.lay_out(request.into_inner()).await.map(Response::new)
+        Ok(Response::new(self.lay_out(request.into_inner()).await?.0))
     }
 
     async fn watch(&self, request: Request<RunRequest>) -> Reply<Self::WatchStream> {

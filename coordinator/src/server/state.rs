@@ -71,11 +71,17 @@ impl StateFolder {
             .with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Writes a role's access file. Its token stays the same until the file is deleted.
-    pub fn grant(&self, role: Role, address: &str, certificate: &str) -> anyhow::Result<Access> {
+    /// Writes a role's access file. Its token stays the same unless it is to be renewed.
+    pub fn grant(
+        &self,
+        role: Role,
+        address: &str,
+        certificate: &str,
+        renew: bool,
+    ) -> anyhow::Result<Access> {
         let path = role.access_file(&self.path);
-        let token = if path.exists() {
-            let advice = "delete the file to have a new token made";
+        let token = if path.exists() && !renew {
+            let advice = "`serve --new-tokens` makes new access files";
             let token = Access::find(role, Some(&path)).context(advice)?.token;
             if token.len() < TOKEN_BYTES {
                 bail!(

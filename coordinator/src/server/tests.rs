@@ -19,6 +19,7 @@ async fn start(state: &std::path::Path) -> anyhow::Result<Server> {
         expect: Vec::new(),
         lost_after: Duration::from_secs(40),
         resume_runs: true,
+        new_tokens: false,
     })
     .await
 }

@@ -20,9 +20,13 @@ pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
     let names = layout.nodes.iter().map(|node| node.name.as_str());
     let nodes = counted(layout.nodes.len() as u64, "node");
     let stages = counted(layout.stages.len() as u64, "stage");
+    let mark = layout
+        .is_simulated()
+        .then(|| format!(" ({})", words::SIMULATED))
+        .unwrap_or_default();
     writeln!(
         out,
-        "Would run {stages} on {nodes}: {}",
+        "Would run {stages} on {nodes}{mark}: {}",
         words::nodes(names)
     )?;
     super::summary::write_notes(out, super::Screen::PLAIN, layout)?;
@@ -95,6 +99,7 @@ pub fn write_json(out: &mut dyn Write, layout: &Layout) -> anyhow::Result<()> {
         rounds: Rounds(layout, stage),
     });
     Envelope::open(out)?
+        .field("simulated", &layout.is_simulated())?
         .field("notes", &layout.notes)?
         .list("nodes", layout.nodes.iter().map(json::Node::from).map(Ok))?
         .list("stages", stages.map(Ok))?

@@ -5,7 +5,7 @@ use crate::{
     v1::{Pace, Pair, Pattern, Plan},
 };
 
-use super::{MAX_LISTED_PAIRS, PlanError};
+use super::{MAX_LISTED_PAIRS, PlanError, tuning};
 use crate::hostlist::MAX_HOSTS;
 
 const MAX_LABEL_CHARS: usize = 200;
@@ -25,6 +25,16 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
         Pattern::try_from(plan.pattern).map_err(|_| PlanError::UnknownChoice("pattern"))?;
     if (pattern == Pattern::Listed) == plan.pairs.is_empty() {
         return Err(PlanError::PairList);
+    }
+    for (name, value) in &plan.env {
+        tuning::check(name, value).map_err(PlanError::Variable)?;
+    }
+    let chooses_cells =
+        !(plan.benchmarks.is_empty() && plan.params.is_empty() && plan.env.is_empty())
+            || !plan.nodes.is_empty()
+            || pattern != Pattern::All;
+    if plan.resume != 0 && chooses_cells {
+        return Err(PlanError::ResumeChanges);
     }
     for node in &plan.nodes {
         check_node_name(node).map_err(PlanError::NodeName)?;

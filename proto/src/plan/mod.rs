@@ -6,6 +6,7 @@ mod stages;
 mod sweeps;
 #[cfg(test)]
 mod tests;
+pub mod tuning;
 mod values;
 pub mod written;
 
@@ -50,6 +51,12 @@ pub enum PlanError {
     TooMany { what: &'static str, limit: usize },
     #[error("{0}")]
     NodeName(String),
+    #[error("{0}")]
+    Variable(String),
+    #[error(
+        "--resume takes its benchmarks, parameters, variables, nodes and pairs from the earlier run"
+    )]
+    ResumeChanges,
     #[error("a label may have at most {0} characters, on one line")]
     Label(usize),
     #[error("this coordinator does not know the plan's {0}: it is older than the client")]

@@ -25,7 +25,15 @@ pub fn agents(out: &mut dyn Write, agents: &[Agent]) -> io::Result<()> {
     };
     let mut table = Table::default();
     table.words("name", agents.iter().map(|agent| clean(&agent.name)));
-    table.words("state", agents.iter().map(|a| json::Agent::from(a).state));
+    table.words(
+        "state",
+        agents
+            .iter()
+            .map(|agent| match json::Agent::from(agent).state {
+                state if agent.simulated => format!("({}) {state}", words::SIMULATED),
+                state => state,
+            }),
+    );
     table.words("host", inventory(|node| node.hostname.clone()));
     table.numbers("CPUs", inventory(|node| node.cpus.to_string()));
     table.words("GPUs", inventory(gpus));

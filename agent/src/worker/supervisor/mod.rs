@@ -10,7 +10,10 @@ use fleetmark_kernels::{
     inventory::Gpu,
     job::{Job, Site, Stop},
 };
-use fleetmark_proto::v1::{Cause, Ending, Measured, Start};
+use fleetmark_proto::{
+    plan::tuning,
+    v1::{Cause, Ending, Measured, Start},
+};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep_until};
 
@@ -43,6 +46,8 @@ impl Processes {
     }
 
     fn assign(&self, start: Start) -> Result<Assignment, String> {
+        // Also here, so that a coordinator cannot make its agents load code.
+        (start.env.iter()).try_for_each(|(name, value)| tuning::check(name, value))?;
         let gpu = self.gpus.iter().find(|gpu| gpu.uuid == start.gpu_uuid);
         Ok(Assignment {
             near_cpus: gpu.map(|gpu| gpu.near_cpus.clone()).unwrap_or_default(),
@@ -54,10 +59,10 @@ impl Processes {
 
 impl Workers for Processes {
     fn launch(&self, start: Start, port: Port) {
+        let mut command = child::this_program(SUBCOMMAND);
+        command.envs(&start.env);
         match self.assign(start) {
-            Ok(assignment) => {
-                tokio::spawn(supervise(child::this_program(SUBCOMMAND), assignment, port));
-            }
+            Ok(assignment) => drop(tokio::spawn(supervise(command, assignment, port))),
             Err(reason) => port.tell(Event::Ended(ending(Cause::Error, &reason))),
         }
     }

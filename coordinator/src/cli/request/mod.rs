@@ -56,6 +56,12 @@ pub struct PlanArgs {
     /// Which pairs to measure [default: all]
     #[arg(long, value_name = "all|full|quick|FILE")]
     pairs: Option<PathBuf>,
+    /// One of NVSHMEM's tuning variables, such as NVSHMEM_IB_SL=1; repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
+    env: Vec<(String, String)>,
+    /// Keep the cells that this run measured, and measure the rest
+    #[arg(long, value_name = "RUN", value_parser = clap::value_parser!(u32).range(1..))]
+    resume: Option<u32>,
     /// Start the timed sections of each round together
     #[arg(long, conflicts_with = "serial")]
     lockstep: bool,
@@ -80,6 +86,11 @@ pub struct PlanArgs {
     /// How long to wait for agents [default: 60s]
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     wait_timeout: Option<Duration>,
+}
+
+fn variable(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as NAME=VALUE")?;
+    Ok((name.to_owned(), value.to_owned()))
 }
 
 impl PlanArgs {
@@ -119,6 +130,8 @@ impl PlanArgs {
             label: args.label.unwrap_or_default(),
             wanted_agents: args.wait_for.unwrap_or(0),
             profile: args.profile,
+            env: args.env.into_iter().collect(),
+            resume: args.resume.unwrap_or(0),
         };
         plan::check(&plan)?;
         let wait = args.wait_timeout.unwrap_or(DEFAULT_WAIT);
@@ -130,6 +143,8 @@ impl PlanArgs {
         file.params.retain(|sweep| !self.sets_aside(&sweep.name));
         self.params.append(&mut file.params);
         self.profile |= file.profile;
+        // The last value of a name counts.
+        self.env.splice(..0, file.env);
         if self.bench.is_empty() {
             self.bench = file.bench;
         }

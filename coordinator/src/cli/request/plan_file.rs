@@ -12,9 +12,10 @@ use crate::plan::{
     written::{self, duration, list, read_text},
 };
 
-const KEYS: [&str; 12] = [
+const KEYS: [&str; 13] = [
     "bench",
     "params",
+    "env",
     "nodes",
     "pairs",
     "lockstep",
@@ -63,6 +64,14 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
         "params" => {
             let table = value.as_table().context("write it as a table, [params]")?;
             add_sweeps(&mut plan.params, "", table, base)?;
+        }
+        "env" => {
+            for (name, value) in value.as_table().context("write it as a table, [env]")? {
+                plan.env.push((
+                    name.clone(),
+                    text(value).with_context(|| spelling::quoted(name))?,
+                ));
+            }
         }
         "nodes" => plan.nodes = Some(texts(value)?.join(",").parse()?),
         "pairs" => plan.pairs = Some(text(value)?.into()),

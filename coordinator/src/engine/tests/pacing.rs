@@ -144,3 +144,17 @@ fn only_the_default_plan_excuses_a_node_with_no_gpu() {
         assert_eq!(sim.checker.batches[0].excused, excused);
     }
 }
+
+#[test]
+fn a_host_has_one_pairing_at_a_time_whose_two_ends_share_a_gpu() {
+    let mut nodes = on_one_host(fleet(4, 1), true);
+    for node in &mut nodes[1..3] {
+        node.inventory.as_mut().unwrap().gpus[0].uuid = "GPU-two".into();
+    }
+    let mut sim = Sim::new(nodes, 1, plan_of("gpu.pair"), 0);
+    sim.run(ample());
+    assert_eq!(
+        (sim.checker.count(Status::Ok), sim.checker.most_at_once),
+        (12, 1)
+    );
+}

@@ -12,6 +12,7 @@ use super::{present, word};
 pub struct Agent {
     pub name: String,
     pub state: String,
+    pub simulated: bool,
     pub version: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// By benchmark: why this node cannot run it.
@@ -24,6 +25,7 @@ impl From<&v1::Agent> for Agent {
         Self {
             name: agent.name.clone(),
             state: word(agent.state().as_str_name(), "AGENT_STATE_"),
+            simulated: agent.simulated,
             version: present(&agent.version),
             labels: agent.labels.clone(),
             unavailable: agent.unavailable.clone(),
