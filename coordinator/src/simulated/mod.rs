@@ -310,7 +310,10 @@ impl Model for Fleet {
                 Kind::Slow | Kind::Corrupting => {}
                 Kind::Hanging => return Script::Hangs,
                 Kind::Dead => {
-                    return Script::Ends(Cause::Unreachable, "no simulated address answered".into());
+                    return Script::Ends(
+                        Cause::Unreachable,
+                        "no simulated address answered".into(),
+                    );
                 }
                 Kind::Crashing if fault.is_felt_at(places[rank], self) => {
                     return Script::Ends(Cause::Exited, "the simulated worker crashed".into());

@@ -20,10 +20,10 @@ pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
     let names = layout.nodes.iter().map(|node| node.name.as_str());
     let nodes = counted(layout.nodes.len() as u64, "node");
     let stages = counted(layout.stages.len() as u64, "stage");
-    let mark = layout
-        .is_simulated()
-        .then(|| format!(" ({})", words::SIMULATED))
-        .unwrap_or_default();
+    let mark = match layout.is_simulated() {
+        true => format!(" ({})", words::SIMULATED),
+        false => String::new(),
+    };
     writeln!(
         out,
         "Would run {stages} on {nodes}{mark}: {}",

@@ -7,8 +7,10 @@
 
 mod addresses;
 mod cluster;
+mod disk;
 mod links;
 mod namespace;
+mod outages;
 #[path = "../support/mod.rs"]
 mod support;
 

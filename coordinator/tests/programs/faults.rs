@@ -5,36 +5,12 @@ use std::{fs, process::Command};
 use serde_json::Value;
 
 use crate::{
-    PATIENT, SUBMIT, Stalled, WATCH, assert_full_matrix,
+    PATIENT, SUBMIT, Stalled, WATCH, assert_full_matrix, cells_of, incomplete,
     support::{
         Cell, Exit, Fleet, Process, Signal, cells, coordinator, eventually, is_alive, signal,
     },
+    wait_for_death,
 };
-
-/// The run's JSON. Its status says that it is incomplete, with or without findings.
-#[track_caller]
-fn incomplete(exit: &Exit) -> Value {
-    assert!(matches!(exit.code, Some(1 | 3)), "{exit:#?}");
-    exit.json()
-}
-
-/// The cells that touch `node`, once all others among three nodes or more are seen to be measured.
-#[track_caller]
-fn cells_of(node: &str, run: &Value) -> Vec<Cell> {
-    let (touched, rest): (Vec<_>, Vec<_>) = cells(run, "tcp")
-        .into_iter()
-        .partition(|cell| cell.touches(node));
-    assert!(
-        !rest.is_empty() && rest.iter().all(Cell::is_measured),
-        "{rest:#?}"
-    );
-    assert!(!touched.is_empty());
-    touched
-}
-
-fn wait_for_death(id: u32) {
-    eventually("a process to go", || (!is_alive(id)).then_some(()));
-}
 
 fn one_of_four_agents_fails_before_a_barrier(fate: Signal) {
     let fleet = Fleet::serving("--lost-after 5s");
@@ -102,38 +78,6 @@ fn a_killed_worker_costs_only_that_attempt() {
     stalled.a.wait_for_log("SIGKILL");
     stalled.b.signal(Signal::CONT);
     assert_full_matrix(&stalled.submit.wait().with_code(0).json(), "tcp.latency", 2);
-}
-
-#[test]
-fn a_library_that_prints_and_exits_leaves_its_earlier_line_in_valid_json() {
-    let fleet = Fleet::serving(PATIENT);
-    let library = fleet.scratch().join("libexits.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/exits.c");
-    let mut compile = Command::new("cc");
-    compile
-        .args(["-shared", "-fPIC", source, "-o"])
-        .arg(&library);
-    Process::start(&mut compile).wait().with_code(0);
-    let sick = Process::start(fleet.agent_command("sick").env("LD_PRELOAD", &library));
-    let _healthy = fleet.agents(["a", "b"]);
-    fleet.wait_until_idle(&["sick"]);
-
-    for cell in cells_of("sick", &incomplete(&fleet.client(SUBMIT))) {
-        assert_eq!(
-            (&*cell.status, cell.failure.as_deref()),
-            ("failed", Some("crash"))
-        );
-        assert_eq!((cell.value, &cell.stats), (None, &None));
-        for part in [
-            "status 255",
-            "no peer memory module",
-            "init did not complete",
-        ] {
-            assert!(cell.reason().contains(part), "{cell:?}");
-        }
-    }
-    sick.signal(Signal::TERM);
-    assert_eq!(sick.wait().with_code(0).stdout, "");
 }
 
 #[test]

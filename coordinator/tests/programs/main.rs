@@ -7,16 +7,22 @@
 mod access;
 mod faults;
 mod local;
+mod restarts;
 mod runs;
+mod runs;
+mod simulated;
 mod stand_in;
+mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
+mod versions;
+mod workers;
 
 use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use support::{Fleet, Process, Signal, cells, eventually};
+use support::{Cell, Exit, Fleet, Process, Signal, cells, eventually, is_alive};
 
 const SUBMIT: &str = "submit --bench tcp.latency --format json";
 const WATCH: &str = "watch --format json";
@@ -58,4 +64,29 @@ fn assert_full_matrix(run: &Value, benchmark: &str, nodes: usize) {
     let pairs: BTreeSet<_> = cells.iter().map(|cell| cell.pair()).collect();
     assert!(pairs.iter().all(|(from, to)| from != to), "{pairs:?}");
     assert_eq!(pairs.len(), nodes * (nodes - 1), "{pairs:?}");
+}
+
+/// The run's JSON. Its status says that it is incomplete, with or without findings.
+#[track_caller]
+fn incomplete(exit: &Exit) -> Value {
+    assert!(matches!(exit.code, Some(1 | 3)), "{exit:#?}");
+    exit.json()
+}
+
+/// The cells that touch `node`, once all others among three nodes or more are seen to be measured.
+#[track_caller]
+fn cells_of(node: &str, run: &Value) -> Vec<Cell> {
+    let (touched, rest): (Vec<_>, Vec<_>) = cells(run, "tcp")
+        .into_iter()
+        .partition(|cell| cell.touches(node));
+    assert!(
+        !rest.is_empty() && rest.iter().all(Cell::is_measured),
+        "{rest:#?}"
+    );
+    assert!(!touched.is_empty());
+    touched
+}
+
+fn wait_for_death(id: u32) {
+    eventually("a process to go", || (!is_alive(id)).then_some(()));
 }

@@ -29,11 +29,8 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
     for (name, value) in &plan.env {
         tuning::check(name, value).map_err(PlanError::Variable)?;
     }
-    let chooses_cells =
-        !(plan.benchmarks.is_empty() && plan.params.is_empty() && plan.env.is_empty())
-            || !plan.nodes.is_empty()
-            || pattern != Pattern::All;
-    if plan.resume != 0 && chooses_cells {
+    let chosen = plan.benchmarks.len() + plan.params.len() + plan.env.len() + plan.nodes.len();
+    if plan.resume != 0 && (chosen > 0 || pattern != Pattern::All) {
         return Err(PlanError::ResumeChanges);
     }
     for node in &plan.nodes {

@@ -145,3 +145,28 @@ fn a_broken_connection_that_one_end_misses_is_not_called_a_time_out() {
     assert_eq!(pairing.attempts.len(), 2);
     assert_eq!(pairing.cells[0].status(), Status::Failed);
 }
+
+#[test]
+fn an_agent_cannot_report_on_a_seat_that_is_not_its_own() {
+    let mut pairing = Pairing::start();
+    let measurement = Measurement {
+        value: Some(1.0),
+        ..Measurement::missing(Status::Ok, "")
+    };
+    let report = Kind::Report(Report {
+        seat: Some(Seat {
+            attempt: pairing.attempts[0],
+            rank: 0,
+        }),
+        cells: vec![fleetmark_proto::v1::Measured {
+            cell: 0,
+            measurement: Some(measurement),
+        }],
+        ..Report::default()
+    });
+    pairing.say(1, report.clone());
+    pairing.tell(Event::Message(LinkId(99), report.clone()));
+    assert!(pairing.cells.is_empty());
+    pairing.say(0, report);
+    assert_eq!(pairing.cells.len(), 1);
+}

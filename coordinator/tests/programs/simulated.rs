@@ -1,0 +1,60 @@
+//! `coordinator run --simulate`.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    incomplete,
+    support::{Fleet, cells},
+};
+
+#[test]
+fn a_healthy_simulated_fleet_is_measured_whole_and_marked_in_every_output() {
+    let fleet = Fleet::new();
+    let run = fleet
+        .with_state("run --simulate 6 --format json")
+        .with_code(0)
+        .json();
+    assert_eq!(run["run"]["simulated"], true);
+    assert_eq!(
+        run["run"]["coverage"]["ok"],
+        run["run"]["coverage"]["planned"]
+    );
+    for args in ["show", "runs", "run --simulate 6 --dry-run"] {
+        let exit = fleet.with_state(args).with_code(0);
+        assert!(exit.stdout.contains("SIMULATED"), "{args}: {exit:?}");
+    }
+}
+
+#[test]
+fn each_kind_of_planted_fault_costs_only_the_cells_of_its_part() {
+    for (kind, status, failure) in [
+        ("dead", "lost", None),
+        ("hanging", "timeout", None),
+        ("crashing", "failed", Some("crash")),
+        ("corrupting", "failed", Some("wrong-value")),
+    ] {
+        let fleet = Fleet::new();
+        let file = fleet.scratch().join("fleet.toml");
+        std::fs::write(
+            &file,
+            format!("nodes = 3\ngpus = 1\n[[fault]]\nkind = '{kind}'\nnode = 'sim1'"),
+        )
+        .unwrap();
+        let args = format!(
+            "run --bench nvshmem --timeout 2s --format json --simulate {}",
+            file.display()
+        );
+        let cells = cells(&incomplete(&fleet.with_state(&args)), "nvshmem");
+        assert!(
+            cells
+                .iter()
+                .all(|cell| cell.is_measured() != cell.touches("sim1")),
+            "{cells:#?}"
+        );
+        let missed = cells.iter().filter(|cell| !cell.is_measured());
+        let outcomes: BTreeSet<_> = missed
+            .map(|cell| (cell.status.as_str(), cell.failure.as_deref()))
+            .collect();
+        assert_eq!(outcomes, BTreeSet::from([(status, failure)]));
+    }
+}
