@@ -14,7 +14,7 @@ use super::{
 };
 use crate::server::{Options, Server};
 
-pub const LOST_AFTER: &str = "40s";
+pub const LOST_AFTER: &str = "45s";
 
 #[derive(Args)]
 pub struct Serve {

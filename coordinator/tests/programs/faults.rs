@@ -2,13 +2,9 @@
 
 use std::{fs, process::Command};
 
-use serde_json::Value;
-
 use crate::{
     PATIENT, SUBMIT, Stalled, WATCH, assert_full_matrix, cells_of, incomplete,
-    support::{
-        Cell, Exit, Fleet, Process, Signal, cells, coordinator, eventually, is_alive, signal,
-    },
+    support::{Fleet, Process, Signal, cells, coordinator, eventually, signal},
     wait_for_death,
 };
 

@@ -9,7 +9,6 @@ mod faults;
 mod local;
 mod restarts;
 mod runs;
-mod runs;
 mod simulated;
 mod stand_in;
 mod stopping;
