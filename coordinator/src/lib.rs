@@ -13,4 +13,4 @@ mod testing;
 mod view;
 
 pub use cli::main;
-use fleetmark_proto::{hostlist, plan};
+use fleetmark_common::{hostlist, plan};

@@ -3,16 +3,6 @@
 mod access;
 mod cells;
 
-// What the two programs share. None of it is public API.
-#[doc(hidden)]
-pub mod hostlist;
-#[doc(hidden)]
-pub mod judge;
-#[doc(hidden)]
-pub mod plan;
-#[doc(hidden)]
-pub mod view;
-
 pub use access::{Access, AccessError, Connection, Role, SERVER_NAME, Token, default_state_dir};
 
 /// Version 1 of the protocol, generated from `fleetmark/v1/*.proto`.

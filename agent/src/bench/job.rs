@@ -6,13 +6,13 @@ use std::{
     time::Instant,
 };
 
-use fleetmark_proto::{
+use fleetmark_common::{
     judge::{Account, CellId, Ending, History, Ruling},
-    v1::{
-        self, Cause, CellResult, Endpoint, JobProfile, Layout, Measurement, Seat, Spec, Stage,
-        Start, Status,
-    },
     view::{say, words},
+};
+use fleetmark_proto::v1::{
+    self, Cause, CellResult, Endpoint, JobProfile, Layout, Measurement, Seat, Spec, Stage, Start,
+    Status,
 };
 use tokio::sync::mpsc;
 

@@ -8,11 +8,11 @@ mod tests;
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::ensure;
-use fleetmark_proto::{
+use fleetmark_common::{
     plan::{self, written},
-    v1::{Layout, Node, Plan, RunState, Selection, Sweep},
     view::{self, FleetProfile, Output, Screen, Trace, TraceArg, say, words},
 };
+use fleetmark_proto::v1::{Layout, Node, Plan, RunState, Selection, Sweep};
 
 use self::run::{LocalRun, Record};
 use crate::{

@@ -5,9 +5,9 @@ use std::{
     time::{Instant, UNIX_EPOCH},
 };
 
-use fleetmark_proto::{
-    plan,
-    v1::{CellResult, Coverage, Endpoint, JobProfile, Layout, Run, RunState, Scope, Stage, Start},
+use fleetmark_common::plan;
+use fleetmark_proto::v1::{
+    CellResult, Coverage, Endpoint, JobProfile, Layout, Run, RunState, Scope, Stage, Start,
 };
 
 use super::job::Job;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
+use fleetmark_common::judge::{Account, Ending};
 use fleetmark_proto::{
     MAX_PAYLOAD_BYTES,
-    judge::{Account, Ending},
     v1::{self, Abort, Arrive, Cause, Pace, Release, Seat, Start, coordinator_message::Kind},
 };
 use prost::bytes::Bytes;

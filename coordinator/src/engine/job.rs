@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-pub use fleetmark_proto::judge::CellId;
-use fleetmark_proto::{judge::History, v1};
+pub use fleetmark_common::judge::CellId;
+use fleetmark_common::judge::History;
+use fleetmark_proto::v1;
 use roaring::RoaringTreemap;
 
 use crate::{schedule::Place, store::Batch};

@@ -3,10 +3,8 @@
 
 use std::collections::HashMap;
 
-use fleetmark_proto::{
-    judge::Crash,
-    v1::{Failure, Measurement},
-};
+use fleetmark_common::judge::Crash;
+use fleetmark_proto::v1::{Failure, Measurement};
 use roaring::RoaringTreemap;
 
 use super::job::{CellId, JobId};

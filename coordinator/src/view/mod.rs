@@ -6,8 +6,8 @@ mod progress;
 use std::io::Write;
 
 use anyhow::Result;
+pub use fleetmark_common::view::*;
 use fleetmark_proto::v1::Layout;
-pub use fleetmark_proto::view::*;
 
 pub use self::progress::Progress;
 

@@ -6,14 +6,12 @@ use std::{
     time::Duration,
 };
 
+use fleetmark_common::plan::tuning;
 use fleetmark_kernels::{
     inventory::Gpu,
     job::{Job, Site, Stop},
 };
-use fleetmark_proto::{
-    plan::tuning,
-    v1::{Cause, Ending, Measured, Start},
-};
+use fleetmark_proto::v1::{Cause, Ending, Measured, Start};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep_until};
 

@@ -7,7 +7,7 @@ mod seats;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetmark_proto::judge::Ruling;
+use fleetmark_common::judge::Ruling;
 use fleetmark_proto::v1::{Measurement, Pace, Status};
 
 use super::{
