@@ -103,7 +103,12 @@ fn planned_cells(layout: &Layout) -> u64 {
     let cells = |stage: &Stage| {
         (Schedule::new(layout, stage).cells_per_spec()).saturating_mul(stage.specs.len() as u64)
     };
-    layout.stages.iter().map(cells).fold(0, u64::saturating_add)
+    layout
+        .stages
+        .iter()
+        .filter(|stage| stage.retest.is_none())
+        .map(cells)
+        .fold(0, u64::saturating_add)
 }
 
 /// Agents that were wanted, and that no node of the layout stands for.

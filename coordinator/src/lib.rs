@@ -1,6 +1,7 @@
 //! Benchmarks a fleet.
 
 mod cli;
+mod diagnosis;
 mod engine;
 mod layout;
 mod schedule;

@@ -196,6 +196,7 @@ impl<'a> Job<'a> {
     pub fn into_results(mut self) -> Vec<CellResult> {
         self.end_all(&Measurement::missing(Status::Cancelled, "interrupted"));
         let result = |(cell, measurement): (CellId, _)| CellResult {
+            retest: 0,
             spec: self.stage.specs[cell.position()],
             from: Some(self.ends[cell.source()].clone()),
             to: self.ends.get(1 - cell.source()).cloned(),

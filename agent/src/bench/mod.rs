@@ -10,7 +10,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::ensure;
 use fleetmark_common::{
     plan::{self, written},
-    view::{self, FleetProfile, Output, Screen, Trace, TraceArg, say, words},
+    view::{self, Digest, FleetProfile, Output, Screen, Trace, TraceArg, say, words},
 };
 use fleetmark_proto::v1::{Layout, Node, Plan, RunState, Selection, Sweep};
 
@@ -137,7 +137,18 @@ fn print(
         .transpose()?;
     let (screen, results) = (Screen::of_stdout(), &mut results.into_iter().map(Ok));
     output.print(|out, format| {
-        view::run(out, format, screen, &run, layout, results, profile.as_ref())
+        view::run(
+            out,
+            format,
+            screen,
+            &run,
+            layout,
+            results,
+            &Digest {
+                verdict: None,
+                profile,
+            },
+        )
     })?;
     if let Some(trace) = trace {
         trace.write(jobs())?;

@@ -158,6 +158,10 @@ pub fn runs(out: &mut dyn Write, runs: &[Run]) -> io::Result<()> {
     table.numbers("took", column(summary::took));
     let coverage = column(|run| Some(words::coverage(&run.coverage?)));
     table.words("coverage", coverage);
+    table.numbers(
+        "findings",
+        column(|run| (run.findings > 0).then(|| run.findings.to_string())),
+    );
     table.words("label", column(|run| Some(words::excerpt(&run.label, 60))));
     table.write(out, Screen::PLAIN, 0)
 }

@@ -14,11 +14,12 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod trace;
+pub mod verdict;
 pub mod words;
 
 use std::io::{BufWriter, Write};
 
-use crate::v1::{Agent, Benchmark, CellResult, Layout, Run};
+use crate::v1::{Agent, Benchmark, CellResult, Layout, Run, Verdict};
 use anyhow::Result;
 
 use self::{json::Envelope, summary::Summary};
@@ -39,6 +40,13 @@ pub enum Format {
     Json,
 }
 
+/// What has been made of a run's results, where anything has.
+#[derive(Default)]
+pub struct Digest {
+    pub verdict: Option<Verdict>,
+    pub profile: Option<FleetProfile>,
+}
+
 /// Prints a run and its results, in memory that does not grow with their number.
 pub fn run(
     out: &mut dyn Write,
@@ -47,16 +55,19 @@ pub fn run(
     run: &Run,
     layout: &Layout,
     results: &mut dyn Iterator<Item = Result<CellResult>>,
-    profile: Option<&FleetProfile>,
+    digest: &Digest,
 ) -> Result<()> {
     buffered(out, |out| match format {
-        Format::Json => json::write_run(out, run, layout, results, profile),
+        Format::Json => json::write_run(out, run, layout, results, digest),
         Format::Text => {
             let mut summary = Summary::new(screen, run, layout);
             for result in results {
-                summary.add(result?);
+                let result = result?;
+                if result.retest == 0 {
+                    summary.add(result);
+                }
             }
-            Ok(summary.write(out, profile)?)
+            Ok(summary.write(out, digest)?)
         }
     })
 }

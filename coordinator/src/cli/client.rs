@@ -7,7 +7,7 @@ use fleetmark_proto::{
     Access, Connection, Role,
     v1::{
         Agent, Benchmark, Layout, ListRequest, Plan, ProfilePage, ResultPage, ResultsRequest, Run,
-        RunRequest, SubmitRequest, runs_client::RunsClient,
+        RunRequest, SubmitRequest, Verdict, runs_client::RunsClient,
     },
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -143,6 +143,11 @@ impl Client {
 
     pub async fn layout(&mut self, id: u32) -> anyhow::Result<Layout> {
         self.call(async |rpc| rpc.get_layout(RunRequest { id }).await)
+            .await
+    }
+
+    pub async fn verdict(&mut self, id: u32) -> anyhow::Result<Verdict> {
+        self.call(async |rpc| rpc.get_verdict(RunRequest { id }).await)
             .await
     }
 

@@ -9,6 +9,7 @@ use fleetmark_proto::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Complete = 0,
+    Findings = 1,
     BadInput = 2,
     Incomplete = 3,
     Unreachable = 4,
@@ -24,6 +25,9 @@ pub struct Failure {
 
 impl Exit {
     pub fn of_run(run: &Run) -> Self {
+        if run.findings > 0 {
+            return Self::Findings;
+        }
         let cells = run.coverage.unwrap_or_default();
         let covered = cells.ok.saturating_add(cells.excused) >= cells.planned;
         if run.state() == RunState::Finished && covered && run.missing_agents == 0 {

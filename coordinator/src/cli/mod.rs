@@ -30,6 +30,7 @@ use crate::view::{self, TraceArg};
 const EXIT_STATUS: &str = "\
 Exit status:
   0  complete and healthy
+  1  has findings
   2  bad usage or input
   3  something that was asked for could not be measured
   4  coordinator unreachable, or access refused";

@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::ensure;
-use fleetmark_proto::v1::Layout;
+use fleetmark_proto::v1::{Layout, RunState};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use super::{exit::Exit, source::Source};
-use crate::view::{self, FleetProfile, Screen, Trace, TraceArg};
+use crate::view::{self, Digest, FleetProfile, Screen, Trace, TraceArg};
 pub use crate::view::{Output, say};
 
 /// Where a run goes once it is to be printed.
@@ -43,18 +43,15 @@ impl Printer {
         self.check(run.id, &layout)?;
         let profile = is_profiled(&layout).then(|| FleetProfile::merge(source.profiles(run.id)));
         let profile = profile.transpose()?;
+        let verdict = match run.state() {
+            RunState::Finished | RunState::Cancelled => Some(source.verdict(run.id).await?),
+            _ => None,
+        };
+        let digest = Digest { verdict, profile };
         let screen = Screen::of_stdout();
         self.output.print(|out, format| {
             let results = &mut source.results(run.id);
-            view::run(
-                out,
-                format,
-                screen,
-                &run,
-                &layout,
-                results,
-                profile.as_ref(),
-            )
+            view::run(out, format, screen, &run, &layout, results, &digest)
         })?;
         // Last, so that a full disk does not cost the results.
         if let Some(trace) = self.trace {

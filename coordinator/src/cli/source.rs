@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fleetmark_proto::{
     default_state_dir,
-    v1::{CellResult, JobProfile, Layout, Run},
+    v1::{CellResult, JobProfile, Layout, Run, Verdict},
 };
 use tokio::{runtime::Handle, task::block_in_place};
 
@@ -66,6 +66,14 @@ impl Source {
         }
     }
 
+    pub async fn verdict(&mut self, id: u32) -> anyhow::Result<Verdict> {
+        match self {
+            Self::Stored(store) => Ok(store.verdict(id)?),
+            Self::Served(client) => client.verdict(id).await,
+        }
+    }
+
+    /// The plan's cells, and after them the retests.
     pub fn results(&mut self, run: u32) -> impl Iterator<Item = anyhow::Result<CellResult>> {
         paged(move |after| {
             let page = match self {

@@ -221,6 +221,7 @@ impl Fleet {
             inventory: agent.inventory.clone(),
             labels: agent.labels.clone(),
             simulated: agent.simulated,
+            topology: agent.labels.get("topology").cloned().unwrap_or_default(),
             absent: matches!(agent.presence, Presence::Lost | Presence::Absent),
         };
         if !named.is_empty() {

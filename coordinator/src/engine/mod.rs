@@ -27,7 +27,7 @@ use fleetmark_proto::{
 pub use self::{
     fleet::Fleet,
     outbox::{Action, Refusal},
-    run::Work,
+    run::{Review, Work},
 };
 use self::{
     fleet::{AgentId, Presence},
@@ -53,6 +53,7 @@ pub enum Event {
     Cancel(u32),
     /// The oldest so many changes are committed.
     Stored(usize),
+    Reviewed(u32, Review),
     /// The store has failed this run, and takes no more of it.
     RunFailed(u32),
     /// Time has passed. Deadlines are as exact as these are frequent.
@@ -152,6 +153,11 @@ impl Engine {
                 for (agent, seat) in self.world.outbox.stored(count) {
                     self.world
                         .send(agent, Kind::Forget(Forget { seat: Some(seat) }));
+                }
+            }
+            Event::Reviewed(id, review) => {
+                if let Some(run) = self.runs.iter_mut().find(|run| run.id() == id) {
+                    run.reviewed(review, &mut self.world);
                 }
             }
             Event::RunFailed(id) => {

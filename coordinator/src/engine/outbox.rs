@@ -17,6 +17,12 @@ pub enum Action {
     Close(LinkId, Refusal),
     /// Change a run, in order, and answer with [`Event::Stored`](super::Event::Stored).
     Store(u32, Change),
+    /// Diagnose a run from all that is stored of it once the changes so far are, and answer with
+    /// [`Event::Reviewed`](super::Event::Reviewed).
+    Review {
+        run: u32,
+        may_retest: bool,
+    },
 }
 
 /// Why a stream is ended.

@@ -71,9 +71,10 @@ impl Roster {
             .map(|&spec| layout.specs[spec as usize].benchmark.clone())
             .collect();
         benchmarks.dedup();
+        let retest = layout.stages[stage].retest.as_ref();
         Self {
-            pace: plan.pace(),
-            profile: plan.profile,
+            pace: retest.map_or(plan.pace(), |retest| retest.pace()),
+            profile: plan.profile && retest.is_none(),
             timeout: crate::plan::timeout(plan),
             is_default_plan: plan.benchmarks.is_empty(),
             clock,
@@ -287,6 +288,7 @@ impl Roster {
         if !cells.is_empty() {
             let batch = Batch {
                 stage: self.stage,
+                retest: self.stage().retest.as_ref().map_or(0, |retest| retest.turn),
                 places: (id.0, id.1),
                 shared: marks.shared,
                 excused: marks.excused,

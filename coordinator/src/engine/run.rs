@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use fleetmark_proto::v1::{Layout, RunState};
+use fleetmark_proto::v1::{self, Layout, RunState, Verdict};
 
 use super::{
-    World,
+    Action, World,
     fleet::{AgentId, Presence},
     job::Progress,
     roster::{Clock, Roster},
@@ -43,19 +43,39 @@ impl Work {
     }
 }
 
+/// What the diagnosis makes of a run so far.
+pub enum Review {
+    /// These stages would tell it more.
+    Retest(Vec<v1::Stage>),
+    Verdict(Verdict),
+}
+
+/// The most turns of retests in one run.
+const MAX_RETEST_TURNS: u32 = 6;
+
+#[derive(PartialEq)]
+enum Phase {
+    Measuring,
+    AwaitingReview,
+    Judged,
+}
+
 pub struct Run {
+    phase: Phase,
+    /// Why it could not be diagnosed. Such a run must not pass for healthy.
+    failure: String,
     work: Work,
     /// By node.
     agents: Arc<[AgentId]>,
     next_stage: usize,
     stage: Option<Stage>,
     started: Option<Duration>,
-    waiting_for: String,
+    doing: String,
 }
 
 impl Run {
     pub fn new(work: Work, world: &mut World) -> Self {
-        let enrol = |node: &fleetmark_proto::v1::Node| {
+        let enrol = |node: &v1::Node| {
             let id = world.fleet.enrol(&node.name);
             let agent = &mut world.fleet[id];
             let is_needed = !node.absent && work.cancelled_for.is_none();
@@ -68,11 +88,13 @@ impl Run {
         };
         Self {
             agents: work.layout.nodes.iter().map(enrol).collect(),
+            phase: Phase::Measuring,
+            failure: String::new(),
             work,
             next_stage: 0,
             stage: None,
             started: None,
-            waiting_for: String::new(),
+            doing: String::new(),
         }
     }
 
@@ -106,14 +128,53 @@ impl Run {
     pub fn abandon(&mut self, world: &mut World) {
         self.cancel("its results cannot be stored".into(), world);
         self.next_stage = self.work.layout.stages.len();
+        self.phase = Phase::Judged;
         if let Some(stage) = &mut self.stage {
             stage.drop_the_rest();
         }
     }
 
+    pub fn reviewed(&mut self, review: Review, world: &mut World) {
+        if self.phase != Phase::AwaitingReview {
+            return;
+        }
+        self.phase = Phase::Measuring;
+        match review {
+            Review::Verdict(verdict) => {
+                self.failure.clone_from(&verdict.failure);
+                world.outbox.store(self.id(), Change::Verdict(verdict));
+                self.phase = Phase::Judged;
+            }
+            // It has been cancelled meanwhile, and asks again.
+            Review::Retest(_) if !self.may_retest() => {}
+            Review::Retest(stages) => {
+                self.work.progress.extend(stages.iter().map(Progress::new));
+                Arc::make_mut(&mut self.work.layout).stages.extend(stages);
+                world
+                    .outbox
+                    .store(self.id(), Change::Layout(self.work.layout.clone()));
+            }
+        }
+    }
+
+    /// The latest turn of retests, or 0.
+    fn turn(&self) -> u32 {
+        let latest = self
+            .work
+            .layout
+            .stages
+            .last()
+            .and_then(|stage| stage.retest.as_ref());
+        latest.map_or(0, |retest| retest.turn)
+    }
+
+    fn may_retest(&self) -> bool {
+        !self.is_stopping() && self.turn() < MAX_RETEST_TURNS
+    }
+
     /// Starts what can start. True once the run has ended.
     pub fn advance(&mut self, world: &mut World) -> bool {
-        if !self.is_stopping() {
+        if !self.is_stopping() && self.phase == Phase::Measuring {
             self.watch_the_clock(world);
         }
         loop {
@@ -122,6 +183,9 @@ impl Run {
                 .as_mut()
                 .map_or(Step::Done, |stage| stage.advance(world))
             {
+                Step::Busy if self.turn() > 0 => {
+                    return self.keep_going("retesting suspects".into(), world);
+                }
                 Step::Busy => return self.keep_going(String::new(), world),
                 Step::Unchanged => return false,
                 Step::WaitingFor(nodes) => {
@@ -133,9 +197,22 @@ impl Run {
                 Step::Done => break,
             }
         }
+        self.stage = None;
+        if self.phase == Phase::Measuring {
+            self.phase = Phase::AwaitingReview;
+            let (run, may_retest) = (self.id(), self.may_retest());
+            world
+                .outbox
+                .actions
+                .push(Action::Review { run, may_retest });
+        }
+        if self.phase == Phase::AwaitingReview {
+            return false;
+        }
         let end = match self.work.cancelled_for.take() {
             Some(reason) => Change::State(RunState::Cancelled, reason),
-            None => Change::State(RunState::Finished, String::new()),
+            None if self.failure.is_empty() => Change::State(RunState::Finished, String::new()),
+            None => Change::State(RunState::Failed, self.failure.clone()),
         };
         world.outbox.store(self.id(), end);
         true
@@ -160,13 +237,12 @@ impl Run {
         }
     }
 
-    fn keep_going(&mut self, waiting_for: String, world: &mut World) -> bool {
-        if waiting_for != self.waiting_for && !self.is_stopping() {
-            world.outbox.store(
-                self.id(),
-                Change::State(RunState::Running, waiting_for.clone()),
-            );
-            self.waiting_for = waiting_for;
+    fn keep_going(&mut self, doing: String, world: &mut World) -> bool {
+        if doing != self.doing && !self.is_stopping() {
+            world
+                .outbox
+                .store(self.id(), Change::State(RunState::Running, doing.clone()));
+            self.doing = doing;
         }
         false
     }

@@ -105,14 +105,17 @@ impl Schedule {
             phases: Vec::new(),
         };
         let plan = layout.plan.as_ref();
-        let pattern = plan.map(|plan| plan.pattern()).unwrap_or_default();
+        let (pattern, listed) = match (&stage.retest, plan) {
+            (Some(retest), _) => (Pattern::Listed, &retest.pairs[..]),
+            (None, Some(plan)) => (plan.pattern(), &plan.pairs[..]),
+            (None, None) => (Pattern::All, &[][..]),
+        };
         let is_local = !matches!(stage.scope(), Scope::Pair | Scope::PairInNode);
-        if !is_local {
-            let listed = plan.map_or(&[][..], |plan| &plan.pairs);
-            let across_nodes = stage.scope() == Scope::Pair;
+        if !is_local || stage.retest.is_some() {
+            let across_nodes = stage.scope() != Scope::PairInNode;
             schedule.phases = schedule.pair_up(&layout.nodes, pattern, listed, across_nodes);
         }
-        if is_local || pattern != Pattern::Listed {
+        if stage.retest.is_none() && (is_local || pattern != Pattern::Listed) {
             // In a pair stage, such a job is there to say that the endpoint had no partner.
             let mut alone = Table::new(schedule.places.len());
             for index in (0..schedule.places.len()).filter(|&i| schedule.next(i, 0).is_none()) {
@@ -174,6 +177,12 @@ impl Schedule {
         };
         let mut table = Table::new(self.places.len());
         for pair in pairs {
+            if pair.b.is_none() {
+                candidates(&pair.a)
+                    .into_iter()
+                    .flatten()
+                    .for_each(|&alone| table.add(alone, alone));
+            }
             let (Some(left), Some(right)) = (candidates(&pair.a), candidates(&pair.b)) else {
                 continue;
             };

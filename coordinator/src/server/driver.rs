@@ -10,7 +10,7 @@ use tokio::{
 };
 use tonic::Status;
 
-use super::storage::Storage;
+use super::{review::Reviewer, storage::Storage};
 use crate::engine::{Action, Engine, Event, Fleet, LinkId, Refusal};
 
 const TICK: Duration = Duration::from_millis(100);
@@ -74,6 +74,7 @@ pub async fn drive(
     mut engine: Engine,
     mut inputs: mpsc::Receiver<Input>,
     storage: Storage,
+    mut reviewer: Reviewer,
 ) -> anyhow::Error {
     let mut links: HashMap<LinkId, Outgoing> = HashMap::new();
     let mut ticks = tokio::time::interval(TICK);
@@ -106,14 +107,20 @@ pub async fn drive(
         now += (reading - last_reading).min(LONGEST_STEP);
         last_reading = reading;
         for action in engine.handle(now, event) {
-            carry_out(action, &mut links, &storage);
+            carry_out(action, &mut links, &storage, &mut reviewer);
         }
     }
 }
 
-fn carry_out(action: Action, links: &mut HashMap<LinkId, Outgoing>, storage: &Storage) {
+fn carry_out(
+    action: Action,
+    links: &mut HashMap<LinkId, Outgoing>,
+    storage: &Storage,
+    reviewer: &mut Reviewer,
+) {
     match action {
         Action::Store(run, change) => storage.change(run, change),
+        Action::Review { run, may_retest } => reviewer.review(run, may_retest),
         Action::Send(link, kind) => {
             let message = Ok(CoordinatorMessage { kind: Some(kind) });
             // An agent that has stopped reading must not hold up the rest. Cut off, it falls

@@ -3,6 +3,7 @@
 mod agents;
 mod driver;
 mod resume;
+mod review;
 mod runs;
 mod state;
 mod storage;
@@ -82,7 +83,8 @@ impl Server {
         let mut tasks = JoinSet::new();
         let (driver, inputs) = Driver::channel();
         let storage = Storage::start(writer, &options.state, driver.clone(), &mut tasks);
-        tasks.spawn(driver::drive(engine, inputs, storage.clone()));
+        let reviewer = review::Reviewer::new(storage.clone(), driver.clone());
+        tasks.spawn(driver::drive(engine, inputs, storage.clone(), reviewer));
         for work in unfinished {
             driver.tell(Event::Submit(Box::new(work))).await?;
         }

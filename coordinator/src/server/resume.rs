@@ -30,6 +30,7 @@ impl Inheritance {
                 node.inventory = now.inventory;
             }
         }
+        layout.stages.retain(|stage| stage.retest.is_none());
         let plan = layout.plan.get_or_insert_default();
         plan.resume = run;
         plan.profile |= changes.profile;
@@ -58,7 +59,7 @@ impl Inheritance {
         let is_stale = [batch.places.0, batch.places.1]
             .iter()
             .any(|place| self.replaced.binary_search(place).is_ok());
-        (!is_stale && !batch.cells.is_empty()).then_some(batch)
+        (batch.retest == 0 && !is_stale && !batch.cells.is_empty()).then_some(batch)
     }
 }
 
@@ -86,6 +87,7 @@ mod tests {
         let kept = |partner| {
             inheritance.keep(Batch {
                 stage: 0,
+                retest: 0,
                 places: (Place::new(0, Some(0)), Place::new(partner, Some(0))),
                 shared: false,
                 excused: false,

@@ -4,7 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use fleetmark_proto::v1::{
     AgentList, BenchmarkList, Layout, ListRequest, ProfilePage, ResultPage, ResultsRequest, Run,
-    RunList, RunRequest, SubmitRequest, runs_server::Runs,
+    RunList, RunRequest, SubmitRequest, Verdict, runs_server::Runs,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -101,6 +101,14 @@ impl Runs for RunService {
         let id = request.get_ref().id;
         self.storage
             .call(move |writer| writer.store().layout(id))
+            .await
+            .map(Response::new)
+    }
+
+    async fn get_verdict(&self, request: Request<RunRequest>) -> Reply<Verdict> {
+        let id = request.get_ref().id;
+        self.storage
+            .call(move |writer| writer.store().verdict(id))
             .await
             .map(Response::new)
     }

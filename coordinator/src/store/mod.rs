@@ -8,10 +8,11 @@ mod write;
 
 use std::{
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
-use fleetmark_proto::v1::{JobProfile, Measurement, RunState};
+use fleetmark_proto::v1::{JobProfile, Layout, Measurement, RunState, Verdict};
 use rusqlite::{Connection, ErrorCode, OpenFlags};
 
 pub use self::write::Writer;
@@ -64,6 +65,9 @@ impl From<prost::DecodeError> for StoreError {
 pub enum Change {
     Cells(Batch),
     Profile(JobProfile),
+    /// It has been given stages of retests.
+    Layout(Arc<Layout>),
+    Verdict(Verdict),
     /// Its state, and why or what it waits for.
     State(RunState, String),
     /// It has been told to stop, for this reason, and is writing off its cells.
@@ -74,6 +78,8 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batch {
     pub stage: usize,
+    /// The diagnosis's turn, or 0 for cells of the plan.
+    pub retest: u32,
     /// In order, and the same twice for a local job.
     pub places: (Place, Place),
     pub shared: bool,

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, hash_map::Entry};
 
 use fleetmark_proto::v1::{
-    CellResult, End, JobProfile, Layout, Measurement, ProfilePage, ResultPage, Run,
+    CellResult, End, JobProfile, Layout, Measurement, ProfilePage, ResultPage, Run, Verdict,
 };
 use prost::Message;
 use rusqlite::{OptionalExtension, Row};
@@ -34,6 +34,12 @@ impl Store {
 
     pub fn layout(&self, id: u32) -> Result<Layout, StoreError> {
         self.row_of_run("SELECT layout FROM layouts WHERE run = ?1", id)
+    }
+
+    /// Empty until the run has ended.
+    pub fn verdict(&self, id: u32) -> Result<Verdict, StoreError> {
+        let select = "SELECT coalesce(verdict, x'') FROM runs LEFT JOIN verdicts ON verdicts.run = id WHERE id = ?1";
+        self.row_of_run(select, id)
     }
 
     fn row_of_run<T: Message + Default>(&self, select: &str, id: u32) -> Result<T, StoreError> {
@@ -76,6 +82,7 @@ impl Store {
                     to: (from != to).then(|| endpoint(to)).transpose()?,
                     measurement: Some(cell.measurement),
                     shared: batch.shared,
+                    retest: batch.retest,
                 });
             }
         }
@@ -132,6 +139,7 @@ impl Store {
             batches.push(Batch {
                 stage: row.get::<_, u32>(1)? as usize,
                 places: (Place::from_code(row.get(2)?), Place::from_code(row.get(3)?)),
+                retest: stored.retest,
                 shared: stored.shared,
                 excused: stored.excused,
                 cells: (stored.cells.into_iter())

@@ -16,6 +16,10 @@ const STEPS: &[M] = &[M::up(
         run INTEGER PRIMARY KEY,
         layout BLOB NOT NULL        -- fleetmark.v1.Layout
     ) STRICT;
+    CREATE TABLE verdicts (
+        run INTEGER PRIMARY KEY,
+        verdict BLOB NOT NULL       -- fleetmark.v1.Verdict
+    ) STRICT;
     CREATE TABLE batches (
         key INTEGER PRIMARY KEY,    -- run << 36 | order of arrival
         stage INTEGER NOT NULL,
@@ -59,6 +63,8 @@ pub struct StoredCells {
     pub shared: bool,
     #[prost(bool, tag = "3")]
     pub excused: bool,
+    #[prost(uint32, tag = "4")]
+    pub retest: u32,
 }
 
 /// A cell's numbers. Its words are in notes, since they repeat; note 0 is "none".

@@ -46,6 +46,7 @@ fn measured(a: usize, b: usize) -> Batch {
     };
     Batch {
         stage: 0,
+        retest: 0,
         places: (Place::new(a, Some(3)), Place::new(b, Some(3))),
         shared: true,
         excused: false,

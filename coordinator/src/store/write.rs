@@ -172,6 +172,15 @@ impl OpenRun {
                     params![key, profile.encode_to_vec()],
                 )?;
             }
+            Change::Layout(layout) => {
+                let update = "UPDATE layouts SET layout = ?2 WHERE run = ?1";
+                connection.execute(update, params![self.run.id, layout.encode_to_vec()])?;
+            }
+            Change::Verdict(verdict) => {
+                let insert = "INSERT OR REPLACE INTO verdicts VALUES (?1, ?2)";
+                connection.execute(insert, params![self.run.id, verdict.encode_to_vec()])?;
+                self.run.findings = verdict.findings.len() as u32;
+            }
             Change::State(state, reason) => {
                 self.run.set_state(state);
                 self.run.reason = reason;
@@ -192,7 +201,7 @@ impl OpenRun {
 
     fn insert(&mut self, connection: &Connection, batch: Batch) -> rusqlite::Result<()> {
         let coverage = self.run.coverage.get_or_insert_default();
-        for cell in &batch.cells {
+        for cell in batch.cells.iter().filter(|_| batch.retest == 0) {
             *coverage.of(cell.measurement.status()) += 1;
             coverage.excused += u64::from(batch.excused);
         }
@@ -202,6 +211,7 @@ impl OpenRun {
                 .collect::<Result<_, _>>()?,
             shared: batch.shared,
             excused: batch.excused,
+            retest: batch.retest,
         };
         self.last_batch += 1;
         let mut insert =

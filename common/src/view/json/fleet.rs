@@ -39,6 +39,8 @@ impl From<&v1::Agent> for Agent {
 pub struct Node {
     pub name: String,
     pub absent: bool,
+    /// The switches above it from the top down, joined by dots.
+    pub topology: Option<String>,
     pub labels: BTreeMap<String, String>,
     /// Null for a node that has never been seen.
     pub inventory: Option<Inventory>,
@@ -51,6 +53,7 @@ impl From<&v1::Node> for Node {
         Self {
             name: node.name.clone(),
             absent: node.absent,
+            topology: present(&node.topology),
             labels: node.labels.clone(),
             inventory: node.inventory.as_ref().filter(seen).map(Inventory::from),
         }

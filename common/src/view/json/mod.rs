@@ -1,6 +1,7 @@
 //! The JSON documents: plain structs that mirror the contract, and a writer that streams them.
 
 mod catalogue;
+mod findings;
 mod fleet;
 mod results;
 
@@ -12,10 +13,11 @@ use serde::Serialize;
 
 pub use self::{
     catalogue::{Benchmark, Spec},
+    findings::Finding,
     fleet::{Agent, Node},
     results::{Cell, Endpoint, Run},
 };
-use super::{FleetProfile, specs};
+use super::{Digest, FleetProfile, specs};
 
 /// Changes only if a field is removed or changes its meaning.
 pub const FORMAT_VERSION: u32 = 1;
@@ -67,7 +69,7 @@ pub(super) fn write_run(
     run: &v1::Run,
     layout: &v1::Layout,
     results: &mut dyn Iterator<Item = Result<v1::CellResult>>,
-    profile: Option<&FleetProfile>,
+    digest: &Digest,
 ) -> Result<()> {
     let describe = |spec: &v1::Spec| {
         let benchmark = specs::describe(layout, &spec.benchmark);
@@ -82,13 +84,26 @@ pub(super) fn write_run(
         let (spec, unit) = known.get(result.spec as usize).unwrap_or(&unknown);
         Cell::new(spec, unit, result)
     };
+    let no_verdict = v1::Verdict::default();
+    let verdict = digest.verdict.as_ref().unwrap_or(&no_verdict);
+    let mut results = results.peekable();
+    let is_planned =
+        |result: &Result<v1::CellResult>| !matches!(result, Ok(cell) if cell.retest > 0);
+    let planned = std::iter::from_fn(|| results.next_if(is_planned));
     Envelope::open(out)?
         .field("run", &Run::from(run))?
-        .field("notes", &layout.notes)?
+        .field(
+            "notes",
+            &Vec::from_iter(layout.notes.iter().chain(&verdict.notes)),
+        )?
+        .list(
+            "findings",
+            verdict.findings.iter().map(Finding::from).map(Ok),
+        )?
         .list("nodes", layout.nodes.iter().map(Node::from).map(Ok))?
-        .list("results", results.map(|result| result.map(cell)))?
-        .field("profile", &profile.map(FleetProfile::table))?
-        .field("findings", &[(); 0])?
+        .list("results", planned.map(|result| result.map(cell)))?
+        .list("retests", results.map(|result| result.map(cell)))?
+        .field("profile", &digest.profile.as_ref().map(FleetProfile::table))?
         .close()
 }
 

@@ -24,6 +24,8 @@ pub struct Run {
     pub reason: Option<String>,
     /// Agents that were wanted and did not come, where their names are unknown.
     pub missing_agents: u32,
+    /// How many its verdict has.
+    pub findings: u32,
 }
 
 impl From<&v1::Run> for Run {
@@ -50,6 +52,7 @@ impl From<&v1::Run> for Run {
             },
             reason: present(&run.reason),
             missing_agents: run.missing_agents,
+            findings: run.findings,
         }
     }
 }

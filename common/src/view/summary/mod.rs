@@ -17,7 +17,7 @@ use self::{
     section::Section,
 };
 use super::{
-    FleetProfile, json, outcome,
+    Digest, json, outcome,
     screen::{BOLD, Screen},
     words::{self, SIMULATED, clean},
 };
@@ -101,7 +101,7 @@ impl<'a> Summary<'a> {
         self.sections[section].add(row, &cell);
     }
 
-    pub fn write(&self, out: &mut dyn Write, profile: Option<&FleetProfile>) -> io::Result<()> {
+    pub fn write(&self, out: &mut dyn Write, digest: &Digest) -> io::Result<()> {
         write_heading(out, self.screen, self.run)?;
         let names = self.layout.nodes.iter().map(|node| node.name.as_str());
         let nodes = words::counted(self.layout.nodes.len() as u64, "node");
@@ -115,11 +115,16 @@ impl<'a> Summary<'a> {
         for section in &self.sections {
             section.write(out)?;
         }
-        if let Some(profile) = profile {
+        if let Some(profile) = &digest.profile {
             profile.write(out, self.screen)?;
         }
         self.unmeasured.write(out, self.screen, "Not measured")?;
-        self.warnings.write(out, self.screen, "Warnings")
+        self.warnings.write(out, self.screen, "Warnings")?;
+        // Last, where a terminal leaves it in sight.
+        digest.verdict.iter().try_for_each(|verdict| {
+            writeln!(out)?;
+            super::verdict::write(out, self.screen, verdict, Some(self.run))
+        })
     }
 }
 

@@ -41,7 +41,7 @@ fn a_run_is_written_as_the_contract_says() {
     let run = json!({
         "id": 7, "state": "finished", "simulated": false, "label": null,
         "submitted": "2023-11-14T22:13:20.000Z", "started": "2023-11-14T22:13:20.000Z",
-        "ended": "2023-11-14T22:13:22.500Z", "reason": null, "missing_agents": 0,
+        "ended": "2023-11-14T22:13:22.500Z", "reason": null, "missing_agents": 0, "findings": 0,
         "coverage": {"planned": 2, "ok": 2, "skipped": 0, "failed": 0, "timeout": 0, "lost": 0,
                      "cancelled": 0, "excused": 0},
     });
@@ -156,7 +156,7 @@ fn an_interrupted_document_does_not_pass_for_a_whole_one() {
         &run,
         &layout,
         results,
-        None,
+        &Default::default(),
     );
     assert_eq!(printing.unwrap_err().to_string(), "cut off");
     assert!(serde_json::from_slice::<Value>(&out).is_err());

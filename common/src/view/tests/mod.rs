@@ -95,6 +95,7 @@ impl Sample {
                         _ => &mut coverage.failed,
                     } += 1;
                     self.results.push(CellResult {
+                        retest: 0,
                         spec,
                         from: Some(from.clone()),
                         to: is_pair.then(|| to.clone()),
@@ -110,7 +111,17 @@ impl Sample {
 
     fn print(&self, format: Format, screen: Screen) -> String {
         let results = &mut self.results.iter().cloned().map(Ok);
-        printed(|out| super::run(out, format, screen, &self.run, &self.layout, results, None))
+        printed(|out| {
+            super::run(
+                out,
+                format,
+                screen,
+                &self.run,
+                &self.layout,
+                results,
+                &Default::default(),
+            )
+        })
     }
 
     fn text(&self) -> String {

@@ -132,6 +132,7 @@ impl PlanArgs {
             profile: args.profile,
             env: args.env.into_iter().collect(),
             resume: args.resume.unwrap_or(0),
+            ..Plan::default()
         };
         plan::check(&plan)?;
         let wait = args.wait_timeout.unwrap_or(DEFAULT_WAIT);

@@ -40,7 +40,7 @@ impl Checker {
         );
         match change {
             Change::State(state, _) => self.state = state,
-            Change::Profile(_) => {}
+            Change::Profile(_) | Change::Layout(_) | Change::Verdict(_) => {}
             Change::Cancelling(reason) => self.cancelled_for = Some(reason),
             Change::Cells(batch) => {
                 let (a, b) = batch.places;

@@ -15,7 +15,7 @@ use super::{
     ms, secs,
 };
 use crate::{
-    engine::{Action, Engine, Event, LinkId, Work},
+    engine::{Action, Engine, Event, LinkId, Review, Work},
     layout,
     store::Change,
     testing,
@@ -52,6 +52,8 @@ enum Happening {
     WorkerStep(usize, (u64, u32)),
     Fault(Fault),
     Commit,
+    /// For the coordinator of this epoch.
+    Reviewed(u32),
     Tick,
 }
 
@@ -173,6 +175,10 @@ impl Sim {
                     .for_each(|change| self.checker.committed(change));
                 self.tell(Event::Stored(count));
             }
+            Happening::Reviewed(epoch) if epoch != self.epoch => {}
+            Happening::Reviewed(_) => {
+                self.tell(Event::Reviewed(RUN, Review::Verdict(Default::default())))
+            }
             Happening::Tick => {
                 (0..self.agents.len()).for_each(|agent| self.tick_agent(agent));
                 self.tell(Event::Tick);
@@ -199,6 +205,9 @@ impl Sim {
                     self.checker.out_of_touch(self.links[link.0 as usize].agent);
                     self.transmit(link, 1, false, || Happening::Down(link, None));
                     self.links[link.0 as usize].epoch = 0;
+                }
+                Action::Review { .. } => {
+                    self.schedule(self.now + ms(1), Happening::Reviewed(self.epoch))
                 }
                 Action::Store(_, change) => {
                     if self.uncommitted.is_empty() {
