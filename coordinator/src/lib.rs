@@ -4,6 +4,7 @@ mod cli;
 mod diagnosis;
 mod engine;
 mod layout;
+mod report;
 mod schedule;
 mod server;
 #[cfg(target_os = "linux")]

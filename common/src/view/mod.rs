@@ -3,12 +3,12 @@
 mod heatmap;
 pub mod json;
 mod listings;
-mod outcome;
+pub mod outcome;
 mod output;
 mod profile;
 mod screen;
 pub mod specs;
-mod spread;
+pub mod spread;
 pub mod summary;
 mod table;
 #[cfg(test)]

@@ -26,7 +26,7 @@ pub struct FleetProfile {
 
 /// The `profile` of a JSON document.
 #[derive(Serialize)]
-pub(super) struct KernelTable<'a> {
+pub struct KernelTable<'a> {
     backends: &'a BTreeSet<String>,
     /// The greatest total first.
     kernels: Vec<Kernel<'a>>,
@@ -76,7 +76,7 @@ impl FleetProfile {
         known.max_ns = known.max_ns.max(kernel.max_ns);
     }
 
-    pub(super) fn table(&self) -> KernelTable<'_> {
+    pub fn table(&self) -> KernelTable<'_> {
         let mut kernels: Vec<_> = self.kernels.values().collect();
         kernels.sort_by_key(|kernel| Reverse(kernel.total_ns));
         let all_ns: f64 = kernels.iter().map(|kernel| kernel.total_ns as f64).sum();

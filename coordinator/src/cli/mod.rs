@@ -7,6 +7,7 @@ mod interrupt;
 #[cfg(target_os = "linux")]
 mod local_agents;
 mod output;
+mod report;
 mod request;
 #[cfg(target_os = "linux")]
 mod run;
@@ -75,6 +76,8 @@ enum Command {
     Cancel(RunQuery<Remote>),
     /// Print what a run has measured so far
     Show(ResultsQuery<Place>),
+    /// Write a run as one HTML page that works offline
+    Report(report::Report),
 }
 
 #[derive(Args)]
@@ -155,6 +158,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
                 .print(&mut source, query.run.unwrap_or(LATEST))
                 .await;
         }
+        Command::Report(report) => report.execute().await?,
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {
             let agents = Client::connect(at).await?.agents().await?;

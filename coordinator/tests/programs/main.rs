@@ -7,6 +7,7 @@
 mod access;
 mod faults;
 mod local;
+mod report;
 mod restarts;
 mod runs;
 mod simulated;

@@ -98,7 +98,7 @@ pub struct Cell {
 }
 
 impl Cell {
-    pub(super) fn new(spec: &Spec, unit: &str, result: v1::CellResult) -> Self {
+    pub fn new(spec: &Spec, unit: &str, result: v1::CellResult) -> Self {
         let measurement = outcome::settle(result.measurement);
         let (status, failure) = (measurement.status(), measurement.failure());
         let from = measurement.from.unwrap_or_default();

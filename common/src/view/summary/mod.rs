@@ -12,10 +12,8 @@ use std::{
 
 use crate::v1::{Benchmark, Better, CellResult, Endpoint, Layout, Measurement, Run, Status};
 
-use self::{
-    remarks::{Remarks, Topic},
-    section::Section,
-};
+pub use self::remarks::{Remarks, Topic};
+use self::section::Section;
 use super::{
     Digest, json, outcome,
     screen::{BOLD, Screen},

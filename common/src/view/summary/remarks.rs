@@ -96,6 +96,22 @@ impl<'a> Remarks<'a> {
         }
     }
 
+    /// Each group's heading and example, the gravest and then the largest first.
+    pub fn groups(&self) -> Vec<[String; 2]> {
+        let mut all = Vec::new();
+        for (&topic, groups) in &self.topics {
+            let groups = groups.by_shape.values().chain([&groups.overflow]);
+            all.extend(groups.filter(|g| g.cells > 0).map(|group| (topic, group)));
+        }
+        all.sort_by_key(|(topic, group)| Reverse((gravity(topic.0), group.cells)));
+        let describe = |(topic, group): (Topic, &Group)| {
+            let like = if group.varies { " (and the like)" } else { "" };
+            let example = words::clean_lines(&group.example) + like;
+            [group.heading(topic, self.layout), example]
+        };
+        all.into_iter().map(describe).collect()
+    }
+
     pub fn write(&self, out: &mut dyn Write, screen: Screen, title: &str) -> io::Result<()> {
         if !self.topics.is_empty() {
             writeln!(out, "\n{}", screen.paint(BOLD, title))?;

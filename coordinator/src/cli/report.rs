@@ -1,0 +1,64 @@
+//! `coordinator report`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use fleetmark_proto::v1::RunState;
+
+use super::{
+    LATEST,
+    output::say,
+    source::{Place, Source},
+};
+use crate::{
+    report::{Budget, Destination, Subject},
+    view::{Digest, FleetProfile},
+};
+
+#[derive(Args)]
+pub struct Report {
+    /// The run's number [default: the latest]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
+    run: Option<u32>,
+    /// The file to write, or - for stdout [default: fleetmark-RUN.html]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    at: Place,
+}
+
+impl Report {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let mut source = Source::open(self.at).await?;
+        write(&mut source, self.run.unwrap_or(LATEST), self.output).await
+    }
+}
+
+/// Writes a run's report to `path`, or else to fleetmark-RUN.html, and says where it is.
+pub async fn write(source: &mut Source, id: u32, path: Option<PathBuf>) -> anyhow::Result<()> {
+    let run = source.run(id).await?;
+    let path = path.unwrap_or_else(|| format!("fleetmark-{}.html", run.id).into());
+    let destination = Destination::open(&path)?;
+    let layout = source.layout(run.id).await?;
+    let is_profiled = layout.plan.as_ref().is_some_and(|plan| plan.profile);
+    let profile = is_profiled.then(|| FleetProfile::merge(source.profiles(run.id)));
+    let digest = Digest {
+        profile: profile.transpose()?,
+        verdict: match run.state() {
+            RunState::Queued | RunState::Running => None,
+            _ => Some(source.verdict(run.id).await?),
+        },
+    };
+    let subject = Subject {
+        run: &run,
+        layout: &layout,
+        digest: &digest,
+    };
+    let page = subject.render(source.results(run.id), Budget::DEFAULT)?;
+    let is_file = !matches!(destination, Destination::Stdout);
+    destination.write(page.as_bytes())?;
+    if is_file {
+        say(&format!("Wrote {}", path.display()));
+    }
+    Ok(())
+}

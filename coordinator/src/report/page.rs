@@ -1,0 +1,69 @@
+//! The HTML around a report's data.
+//!
+//! All data is compressed and in base64, so no text of an agent or a user is ever parsed as HTML.
+
+use std::io::{self, Write};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use flate2::{Compression, write::ZlibEncoder};
+use sha2::{Digest, Sha256};
+
+const TEMPLATE: &str = include_str!("page/page.html");
+const STYLE: &str = include_str!("page/page.css");
+/// Each after those that it imports.
+const MODULES: [&str; 12] = [
+    include_str!("page/dom.js"),
+    include_str!("page/data.js"),
+    include_str!("page/scale.js"),
+    include_str!("page/views.js"),
+    include_str!("page/paint.js"),
+    include_str!("page/heatmap.js"),
+    include_str!("page/cells.js"),
+    include_str!("page/charts.js"),
+    include_str!("page/explorer.js"),
+    include_str!("page/verdict.js"),
+    include_str!("page/tables.js"),
+    include_str!("page/main.js"),
+];
+
+pub fn deflate(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = ZlibEncoder::new(Vec::new(), Compression::default());
+    encoder.write_all(bytes)?;
+    encoder.finish()
+}
+
+/// Compressed data, which the page unpacks when it is first looked at.
+#[derive(Default)]
+pub struct Blobs(Vec<String>);
+
+impl Blobs {
+    /// Gives the number by which the page finds it.
+    pub fn add(&mut self, deflated: &[u8]) -> usize {
+        let text = BASE64_STANDARD.encode(deflated);
+        let element = format!("<script type=\"text/plain\" class=\"blob\">{text}</script>\n");
+        self.0.push(element);
+        self.0.len() - 1
+    }
+
+    /// The last blob describes the rest. `title` and `summary` go in as HTML.
+    pub fn into_page(self, title: &str, summary: &str) -> String {
+        let script = MODULES.map(without_imports).concat();
+        let hash = |text: &str| BASE64_STANDARD.encode(Sha256::digest(text));
+        TEMPLATE
+            .replace("{title}", title)
+            .replace("{summary}", summary)
+            .replace("{style-hash}", &hash(STYLE))
+            .replace("{script-hash}", &hash(&script))
+            .replace("<!--style-->", &format!("<style>{STYLE}</style>"))
+            .replace(
+                "<!--script-->",
+                &format!("<script type=\"module\">{script}</script>"),
+            )
+            .replace("<!--blobs-->", &self.0.concat())
+    }
+}
+
+/// The modules become one, since a page that loads nothing can import nothing.
+fn without_imports(module: &str) -> &str {
+    module.rsplit(".js\";\n").next().unwrap_or(module)
+}
