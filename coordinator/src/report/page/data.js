@@ -64,5 +64,5 @@ export function assignments(sheet) {
 }
 
 export function simulatedMark() {
-  return report.run.simulated && h("span", { class: "simulated" }, "SIMULATED");
+  return report.run.simulated && h("span", {}, " ", h("span", { class: "simulated" }, "SIMULATED"));
 }
