@@ -1,4 +1,5 @@
-//! Times an add kernel with each timer, and prints a line of JSON for each timing.
+//! Times an add kernel with each timer, and prints a line of JSON for each timing. The last
+//! one insists on CUPTI, and fails without it.
 //!
 //!     cargo run --release --example do_bench -- [FLOATS [BLOCKS]]
 
@@ -23,7 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     };
     let (a, b, sum) = (zeros()?, zeros()?, zeros()?);
     let shape = Shape::linear(blocks, 256);
-    for timer in [None, Some(Timer::Events)] {
+    for timer in [None, Some(Timer::Events), Some(Timer::Cupti)] {
         let options = Options {
             timer,
             ..Options::default()
@@ -33,6 +34,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let timing = do_bench(&gpu, &options, Hooks::default(), add)?;
         let line = serde_json::json!({
             "floats": count,
+            "asked": timer.map_or("default", Timer::name),
             "timer": timing.timer().name(),
             "mean_us": timing.mean(),
             "median_us": timing.median(),

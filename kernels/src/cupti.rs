@@ -32,6 +32,7 @@ functions! {
 }
 
 /// `CUpti_ActivityKind`: `CONCURRENT_KERNEL`, then `MEMCPY`, `MEMSET` and `MEMCPY2` (between GPUs).
+/// The other kind for kernels runs streams one after another, and adds 1.4 us to each kernel.
 const KERNEL: u32 = 10;
 const KINDS: [u32; 4] = [KERNEL, 1, 2, 22];
 
@@ -40,7 +41,10 @@ const KINDS: [u32; 4] = [KERNEL, 1, 2, 22];
 const START: usize = 16;
 const END: usize = 24;
 const TRANSFER_CONTEXT: usize = 36;
+const TRANSFER_STREAM: usize = 40;
 const KERNEL_CONTEXT: usize = 44;
+const KERNEL_STREAM: usize = 48;
+const KERNEL_GRID: [usize; 3] = [52, 56, 60];
 const KERNEL_NAME: usize = 104;
 
 /// Words, since records must be aligned to 8 bytes.
@@ -52,6 +56,9 @@ pub(crate) struct Activity<'a> {
     /// The symbol, if it is a kernel.
     pub kernel: Option<&'a str>,
     pub context: u32,
+    pub stream: u32,
+    /// The size of a kernel's grid, and 0 for the rest.
+    pub blocks: u64,
     pub start: u64,
     pub end: u64,
 }
@@ -226,7 +233,7 @@ unsafe fn parse<'a>(record: *const u8) -> Option<Activity<'a>> {
     unsafe {
         let word = |offset| record.add(offset).cast::<u32>().read_unaligned();
         let time = |offset| record.add(offset).cast::<u64>().read_unaligned();
-        let (kernel, context) = match word(0) {
+        let (kernel, blocks, context, stream) = match word(0) {
             KERNEL => {
                 let name = record
                     .add(KERNEL_NAME)
@@ -235,14 +242,19 @@ unsafe fn parse<'a>(record: *const u8) -> Option<Activity<'a>> {
                 let name = name
                     .as_ref()
                     .and_then(|_| CStr::from_ptr(name).to_str().ok());
-                (Some(name.unwrap_or("unnamed")), word(KERNEL_CONTEXT))
+                let name = name.unwrap_or("unnamed");
+                let grid = KERNEL_GRID.map(|offset| u64::from(word(offset)));
+                let blocks = grid.into_iter().fold(1, u64::saturating_mul);
+                (Some(name), blocks, KERNEL_CONTEXT, KERNEL_STREAM)
             }
-            kind if KINDS.contains(&kind) => (None, word(TRANSFER_CONTEXT)),
+            kind if KINDS.contains(&kind) => (None, 0, TRANSFER_CONTEXT, TRANSFER_STREAM),
             _ => return None,
         };
         Some(Activity {
             kernel,
-            context,
+            context: word(context),
+            stream: word(stream),
+            blocks,
             start: time(START),
             end: time(END),
         })

@@ -14,7 +14,7 @@ pub mod health;
 mod installs;
 pub mod inventory;
 pub mod job;
-pub mod link;
+mod link;
 pub mod measurement;
 pub mod memory;
 mod nvshmem;

@@ -27,7 +27,7 @@ mod tests;
 mod timings;
 mod transfer;
 
-pub use self::{bench::Bench, locked::locked_memory_advice, timings::Timings};
+pub use self::{bench::Bench, timings::Timings};
 pub(crate) use self::{entries::*, locked::rdma_advice};
 
 /// A kind of host memory.

@@ -8,6 +8,7 @@ use rustix::{
 use super::{
     device::Device,
     host::Source,
+    locked::locked_memory_advice,
     pattern::Pattern,
     transfer::{Area, Transfer},
     *,

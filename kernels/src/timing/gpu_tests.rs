@@ -71,6 +71,40 @@ fn a_host_that_pauses_before_each_launch_does_not_move_the_time() {
 }
 
 #[test]
+#[ignore = "needs a GPU and CUPTI"]
+fn many_blocks_are_timed_by_events_unless_those_would_miss_a_stream() {
+    alone(&[], |gpu, _| {
+        let other = Gpu::nth(0).unwrap();
+        let modules =
+            [gpu, &other].map(|it| Module::from_ptx(it, include_str!("spin.ptx")).unwrap());
+        let shape = Shape {
+            grid: [64, 32, 32],
+            ..Shape::linear(1, 32)
+        };
+        // SAFETY: as in `alone`.
+        let on =
+            |stream: usize| unsafe { modules[stream].kernel("spin")?.launch(shape, &[&0_u64]) };
+        let seen = |it: Timing| {
+            (
+                it.timer(),
+                it.warnings().contains(&Warning::SlowedByTracing),
+            )
+        };
+        let one = bench(gpu, None, || on(0));
+        assert!(!one.warnings().contains(&Warning::HostNotHidden));
+        assert_eq!(seen(one), (Timer::Events, false));
+        assert_eq!(
+            seen(bench(gpu, Some(Timer::Cupti), || on(0))),
+            (Timer::Cupti, true)
+        );
+        assert_eq!(
+            seen(bench(gpu, None, || on(0).and_then(|()| on(1)))),
+            (Timer::Cupti, true)
+        );
+    });
+}
+
+#[test]
 #[ignore = "needs a GPU"]
 fn lazy_loading_does_not_stall_the_gate() {
     alone(&[("CUDA_MODULE_LOADING", "LAZY")], |gpu, spin| {

@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod gpu_tests;
+mod recorder;
 mod rig;
 mod sampling;
 mod summary;
@@ -19,7 +20,8 @@ pub struct Options {
     /// Timed calls.
     pub repeats: usize,
     pub cache: Cache,
-    /// `None` takes CUPTI where it can be had, else events.
+    /// `None` takes CUPTI where it can be had, else events. It also takes events for work of
+    /// more than 8,192 blocks on one stream, which CUPTI's tracing would slow.
     pub timer: Option<Timer>,
     /// Stops after 10 repeats or more, once their standard deviation is at most this part of their
     /// mean, such as 0.005. Leave it out if the barrier must be called equally often everywhere.
@@ -104,8 +106,8 @@ pub fn do_bench<E: From<Error>>(
     hooks: Hooks<'_, E>,
     work: impl FnMut() -> Result<(), E>,
 ) -> Result<Timing, E> {
-    let (mut rig, mut warnings) = rig::GpuRig::new(gpu, options)?;
+    let mut rig = rig::GpuRig::new(gpu, options)?;
     let (samples, doubts) = sampling::sample(&mut rig, options, hooks, work)?;
-    warnings.extend(doubts);
+    let warnings = rig.warning().into_iter().chain(doubts).collect();
     Ok(Timing::new(samples, rig.timer(), warnings)?)
 }

@@ -1,32 +1,33 @@
 //! The timers, and the rest of what sampling needs of a real GPU.
 
-use std::{
-    sync::{Arc, Mutex},
-    thread,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE;
 
 use super::{
     Cache, Options, Timer, Warning,
+    recorder::{Recorder, Recording},
     sampling::{Rig, Sample},
 };
 use crate::{
-    cuda::{Buffer, Error, GATE, Gpu, failed_to},
-    cupti::{self, Activity, Listener, lock},
+    cuda::{Buffer, Error, Gpu},
     health::Health,
 };
 
 const LEAST_OVERWRITTEN: usize = 256 << 20;
 const BETWEEN_HEALTH_READINGS: Duration = Duration::from_millis(10);
-/// Records are handed over late while another thread's kernel shares their buffer.
-const RECORD_PATIENCE: Duration = Duration::from_millis(500);
+/// CUPTI adds code to every block, which costs up to 0.07 ns a block on an H200. Past this many
+/// blocks that is more than the half microsecond by which events can be off.
+const MOST_TRACED_BLOCKS: u64 = 8192;
+/// Work that takes longer than this for each block loses under 1% to that.
+const LONG_BLOCK_NS: u128 = 7;
 
 pub(super) struct GpuRig<'a> {
     gpu: &'a Gpu,
     evictor: Option<Buffer>,
     clock: Clock,
+    asked: Option<Timer>,
+    warning: Option<Warning>,
     health: Option<Health>,
     next_health_reading: Instant,
 }
@@ -36,8 +37,15 @@ enum Clock {
     Events { overhead: Duration },
 }
 
+impl Clock {
+    fn events(gpu: &Gpu) -> Result<Self, Error> {
+        let overhead = gpu.event_overhead()?;
+        Ok(Self::Events { overhead })
+    }
+}
+
 impl<'a> GpuRig<'a> {
-    pub fn new(gpu: &'a Gpu, options: &Options) -> Result<(Self, Vec<Warning>), Error> {
+    pub fn new(gpu: &'a Gpu, options: &Options) -> Result<Self, Error> {
         let evictor = match options.cache {
             Cache::Hot => None,
             Cache::Cold => {
@@ -48,18 +56,22 @@ impl<'a> GpuRig<'a> {
         let (recorder, warning) = choose(options.timer, || Recorder::start(gpu, options))?;
         let clock = match recorder {
             Some(recorder) => Clock::Cupti(recorder),
-            None => Clock::Events {
-                overhead: gpu.event_overhead()?,
-            },
+            None => Clock::events(gpu)?,
         };
-        let rig = Self {
+        Ok(Self {
             gpu,
             evictor,
             clock,
+            asked: options.timer,
+            warning,
             health: Health::of(gpu.uuid()),
             next_health_reading: Instant::now(),
-        };
-        Ok((rig, Vec::from_iter(warning)))
+        })
+    }
+
+    /// A doubt about the timer.
+    pub fn warning(&self) -> Option<Warning> {
+        self.warning.clone()
     }
 
     pub fn timer(&self) -> Timer {
@@ -73,6 +85,29 @@ impl<'a> GpuRig<'a> {
 impl Rig for GpuRig<'_> {
     fn wait(&mut self) -> Result<(), Error> {
         self.gpu.wait()
+    }
+
+    fn rehearse<E: From<Error>>(
+        &mut self,
+        work: impl FnOnce() -> Result<(), E>,
+    ) -> Result<bool, E> {
+        let Clock::Cupti(recorder) = &self.clock else {
+            return work().map(|()| false);
+        };
+        self.gpu.gated(false, work)?;
+        match recorder.take(self.gpu)?.map(|it| judge(self.asked, it)) {
+            Some(Tracing::Stop) => {
+                // Tracing slows launches too, so it ends before the events are calibrated.
+                self.clock = Clock::Events {
+                    overhead: Duration::ZERO,
+                };
+                self.clock = Clock::events(self.gpu)?;
+                return Ok(true);
+            }
+            Some(Tracing::Warn) => self.warning = Some(Warning::SlowedByTracing),
+            Some(Tracing::Harmless) | None => {}
+        }
+        Ok(false)
     }
 
     fn prepare_cache(&mut self) -> Result<(), Error> {
@@ -89,7 +124,7 @@ impl Rig for GpuRig<'_> {
             Clock::Cupti(recorder) => {
                 let held = self.gpu.gated(hold, work)?;
                 let nothing = || Error::Invalid("the work queued nothing on this GPU".into());
-                (recorder.take(self.gpu)?.ok_or_else(nothing)?, held)
+                (recorder.take(self.gpu)?.ok_or_else(nothing)?.time, held)
             }
             Clock::Events { overhead } => {
                 let (time, held) = self.gpu.time_behind_gate(hold, work)?;
@@ -111,6 +146,26 @@ impl Rig for GpuRig<'_> {
     }
 }
 
+/// What to do about CUPTI's effect on the work.
+#[derive(Debug, PartialEq, Eq)]
+enum Tracing {
+    Harmless,
+    Stop,
+    Warn,
+}
+
+fn judge(asked: Option<Timer>, work: Recording) -> Tracing {
+    if work.blocks <= MOST_TRACED_BLOCKS {
+        Tracing::Harmless
+    } else if asked.is_none() && work.on_one_stream {
+        Tracing::Stop
+    } else if work.time.as_nanos() > u128::from(work.blocks) * LONG_BLOCK_NS {
+        Tracing::Harmless
+    } else {
+        Tracing::Warn
+    }
+}
+
 /// CUPTI if it is wanted and starts. Only a caller who insisted on it gets an error.
 fn choose<T>(
     asked: Option<Timer>,
@@ -126,85 +181,29 @@ fn choose<T>(
     }
 }
 
-/// Reads repeats out of CUPTI's records.
-struct Recorder {
-    spans: Arc<Mutex<Vec<Span>>>,
-    context: u32,
-    _listener: Listener,
-}
-
-#[derive(Clone, Copy)]
-struct Span {
-    is_gate: bool,
-    context: u32,
-    start: u64,
-    end: u64,
-}
-
-impl Recorder {
-    fn start(gpu: &Gpu, options: &Options) -> Result<Self, String> {
-        let spans = Arc::<Mutex<Vec<Span>>>::default();
-        let shared = spans.clone();
-        let listener = Listener::start(options.cuda_home.as_deref(), move |it: Activity| {
-            lock(&shared).push(Span {
-                is_gate: it.kernel == Some(GATE),
-                context: it.context,
-                start: it.start,
-                end: it.end,
-            });
-        })?;
-        // CUPTI can start and then record nothing, so it must first show us a gate.
-        let trial = gpu.gated(false, || Ok::<(), Error>(()));
-        trial.map_err(|error| error.to_string())?;
-        let recorder = Self {
-            spans,
-            context: listener.context_of(gpu)?,
-            _listener: listener,
-        };
-        recorder.take(gpu).map_err(|error| error.to_string())?;
-        Ok(recorder)
-    }
-
-    /// The time of what ran after the last gate, if anything did.
-    fn take(&self, gpu: &Gpu) -> Result<Option<Duration>, Error> {
-        gpu.context
-            .synchronize()
-            .map_err(failed_to("run a kernel"))?;
-        let deadline = Instant::now() + RECORD_PATIENCE;
-        loop {
-            cupti::flush();
-            let mut spans = lock(&self.spans);
-            spans.retain(|span| span.context == self.context);
-            if spans.iter().any(|span| span.is_gate) || Instant::now() > deadline {
-                return after_gate(&std::mem::take(&mut *spans));
-            }
-            drop(spans);
-            thread::sleep(Duration::from_millis(1));
-        }
-    }
-}
-
-fn after_gate(spans: &[Span]) -> Result<Option<Duration>, Error> {
-    let gates = spans.iter().filter(|span| span.is_gate);
-    let timed = spans
-        .iter()
-        .all(|span| 0 < span.start && span.start <= span.end);
-    let Some(gate) = gates.map(|span| span.start).max().filter(|_| timed) else {
-        return Err(Error::Unavailable(
-            "CUPTI does not record this GPU's work".into(),
-        ));
-    };
-    let work = spans.iter().filter(|span| span.start > gate);
-    let start = work.clone().map(|span| span.start).min();
-    let end = work.map(|span| span.end).max();
-    Ok(start
-        .zip(end)
-        .map(|(start, end)| Duration::from_nanos(end - start)))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cupti;
+
+    #[test]
+    fn work_that_tracing_would_slow_goes_to_events_or_has_a_warning() {
+        for (asked, blocks, microseconds, on_one_stream, expected) in [
+            (None, 4096, 6, true, Tracing::Harmless),
+            (None, 65_536, 67, true, Tracing::Stop),
+            (None, 65_536, 67, false, Tracing::Warn),
+            (None, 65_536, 5000, false, Tracing::Harmless),
+            (Some(Timer::Cupti), 65_536, 67, true, Tracing::Warn),
+        ] {
+            let time = Duration::from_micros(microseconds);
+            let work = Recording {
+                time,
+                blocks,
+                on_one_stream,
+            };
+            assert_eq!(judge(asked, work), expected, "{work:?}");
+        }
+    }
 
     #[test]
     fn a_forbidden_or_taken_cupti_gives_way_to_events_and_says_why() {
@@ -220,35 +219,5 @@ mod tests {
             choose(Some(Timer::Events), || Ok(())).unwrap(),
             (None, None)
         );
-    }
-
-    fn span(is_gate: bool, start: u64, end: u64) -> Span {
-        Span {
-            is_gate,
-            context: 1,
-            start,
-            end,
-        }
-    }
-
-    #[test]
-    fn a_repeat_spans_the_work_after_the_gate_however_long_that_was_shut() {
-        for pause in [0, 200_000] {
-            let opened = 100 + pause;
-            let spans = [
-                span(false, opened + 3000, opened + 5001),
-                span(false, 10, 50),
-                span(true, 60, opened),
-                span(false, opened + 1, opened + 2000),
-            ];
-            assert_eq!(after_gate(&spans).unwrap(), Some(Duration::from_micros(5)));
-        }
-    }
-
-    #[test]
-    fn records_that_are_missing_or_untimed_give_no_time() {
-        assert!(after_gate(&[]).is_err());
-        assert!(after_gate(&[span(true, 5, 9), span(false, 0, 0)]).is_err());
-        assert_eq!(after_gate(&[span(true, 5, 9)]).unwrap(), None);
     }
 }

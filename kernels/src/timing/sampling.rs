@@ -13,6 +13,9 @@ const MOST_GIVE_WAYS: usize = 2;
 /// What sampling needs of a GPU.
 pub(super) trait Rig {
     fn wait(&mut self) -> Result<(), Error>;
+    /// Makes one untimed call, and says whether what it saw made it change its timer.
+    fn rehearse<E: From<Error>>(&mut self, work: impl FnOnce() -> Result<(), E>)
+    -> Result<bool, E>;
     fn prepare_cache(&mut self) -> Result<(), Error>;
     /// Times one call, behind the gate if `hold` says so.
     fn time<E: From<Error>>(
@@ -39,9 +42,16 @@ pub(super) fn sample<E: From<Error>>(
         hook.as_mut().map_or(Ok(()), |hook| hook())
     };
     // The first call loads lazy modules, which behind the gate would wait for it.
-    for _ in 0..=options.warmups {
+    // It may also set things up, so the timer is chosen by a later one, and then has one more.
+    let (mut calls, mut last) = (0, options.warmups);
+    while calls <= last {
         call(&mut hooks.preamble)?;
-        work()?;
+        if calls != options.warmups / 2 {
+            work()?;
+        } else if rig.rehearse(&mut work)? {
+            last = last.max(calls + 1);
+        }
+        calls += 1;
     }
     let mut samples = Vec::new();
     let (mut noise, mut throttles) = (Noise::default(), BTreeSet::new());
@@ -102,11 +112,16 @@ mod tests {
         time: fn(usize) -> f64,
         gate_holds: fn(usize) -> bool,
         throttled_at: Option<usize>,
+        changes_timer: bool,
     }
 
     impl Rig for Model<'_> {
         fn wait(&mut self) -> Result<(), Error> {
             Ok(())
+        }
+
+        fn rehearse<E>(&mut self, work: impl FnOnce() -> Result<(), E>) -> Result<bool, E> {
+            work().map(|()| self.changes_timer)
         }
 
         fn prepare_cache(&mut self) -> Result<(), Error> {
@@ -147,6 +162,7 @@ mod tests {
             time: |_| 5.0,
             gate_holds: |_| true,
             throttled_at: None,
+            changes_timer: false,
         };
         adjust(&mut model);
         let hooks = Hooks {
@@ -172,6 +188,7 @@ mod tests {
             ..Options::default()
         };
         assert_eq!(run(&options, |_| {}).0, "pwpbcb[w]");
+        assert_eq!(run(&options, |it| it.changes_timer = true).0, "pwpwpbcb[w]");
     }
 
     #[test]
