@@ -21,9 +21,7 @@ pub enum Warning {
          too long to queue, or ran with CUDA_LAUNCH_BLOCKING=1"
     )]
     HostNotHidden,
-    #[error(
-        "CUPTI's tracing slows work of so many short blocks, by up to a tenth: time it by events"
-    )]
+    #[error("CUPTI's tracing can slow work of so many short blocks by a tenth: time it by events")]
     SlowedByTracing,
     #[error("the GPU throttled ({}): see `nvidia-smi -q -d PERFORMANCE`", .0.join(", "))]
     Throttled(Vec<String>),
