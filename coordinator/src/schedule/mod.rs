@@ -2,7 +2,7 @@
 //! its endpoints and not for its pairs.
 
 mod circle;
-mod rails;
+pub mod rails;
 mod table;
 #[cfg(test)]
 mod tests;

@@ -15,6 +15,8 @@ pub enum Kind {
     Hanging,
     Crashing,
     Corrupting,
+    /// NVSHMEM takes the CPU proxy, which is slower.
+    Fallback,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +42,8 @@ pub struct Fault {
     pub part: Part,
     /// How many times slower.
     pub factor: f64,
+    /// It shows only in rounds that run in lockstep.
+    pub under_load: bool,
 }
 
 /// A cell's two ends, which are the same if it is local.
@@ -107,6 +111,8 @@ pub struct FaultText {
     factor: Option<f64>,
     #[serde(default)]
     one_way: bool,
+    #[serde(default)]
+    under_load: bool,
 }
 
 impl FaultText {
@@ -159,6 +165,7 @@ impl FaultText {
             kind: self.kind,
             part,
             factor,
+            under_load: self.under_load,
         })
     }
 }

@@ -5,21 +5,48 @@ use fleetmark_proto::v1::{Benchmark, Better, End, Measurement, Spec, Stats, Stat
 
 use super::{Fabric, Fleet, fault::Trip, nic_name};
 
-/// A way for data to take: its name, round trip in us, and bandwidth in GB/s.
-struct Route(&'static str, f64, f64);
+/// A way for data to take.
+pub struct Route {
+    path: String,
+    round_trip_us: f64,
+    gigabytes_per_second: f64,
+    slowdown: f64,
+}
 
-fn route(fleet: &Fleet, trip: Trip) -> Route {
+impl Route {
+    pub fn slowed(self, slowdown: f64) -> Self {
+        Self { slowdown, ..self }
+    }
+}
+
+pub fn route(fleet: &Fleet, trip: Trip, spec: &Spec, falls_back: bool) -> Route {
+    const PROXY_US: f64 = 6.0;
+    let (path, round_trip_us, gigabytes_per_second) = best_route(fleet, trip);
+    let asked = spec.params.get("transport").map(String::as_str);
+    let proxy = (asked.filter(|asked| !["auto", "ibgda"].contains(asked)))
+        .or(falls_back.then_some("ibrc"))
+        .filter(|_| path == "ibgda");
+    Route {
+        path: proxy.map_or(path.into(), |transport| format!("proxy:{transport}")),
+        round_trip_us: round_trip_us + proxy.map_or(0.0, |_| PROXY_US),
+        gigabytes_per_second,
+        slowdown: 1.0,
+    }
+}
+
+/// Its name, round trip in us, and bandwidth in GB/s.
+fn best_route(fleet: &Fleet, trip: Trip) -> (&'static str, f64, f64) {
     let Trip { from, to } = trip;
     let changes_rail = fleet.description.fabric == Fabric::Rail && from.gpu() != to.gpu();
     let crosses_spine = fleet.leaf(from.node()) != fleet.leaf(to.node()) || changes_rail;
     match from.gpu() {
-        None if from == to => Route("", 2.0, 12.0),
-        Some(_) if from == to => Route("", 4.0, 52.0),
-        Some(_) if !trip.crosses_the_fabric() => Route("direct", 1.8, 370.0),
-        Some(_) if crosses_spine => Route("ibgda", 11.7, 47.0),
-        Some(_) => Route("ibgda", 9.0, 48.0),
-        None if crosses_spine => Route("tcp", 38.0, 2.9),
-        None => Route("tcp", 30.0, 3.0),
+        None if from == to => ("", 2.0, 12.0),
+        Some(_) if from == to => ("", 4.0, 52.0),
+        Some(_) if !trip.crosses_the_fabric() => ("direct", 1.8, 370.0),
+        Some(_) if crosses_spine => ("ibgda", 11.7, 47.0),
+        Some(_) => ("ibgda", 9.0, 48.0),
+        None if crosses_spine => ("tcp", 38.0, 2.9),
+        None => ("tcp", 30.0, 3.0),
     }
 }
 
@@ -36,12 +63,12 @@ pub fn measure(
     benchmark: &Benchmark,
     spec: &Spec,
     trip: Trip,
-    slowdown: f64,
+    route: Route,
     rng: &mut Rng,
 ) -> Measurement {
-    let Route(path, round_trip, bandwidth) = route(fleet, trip);
+    let bandwidth = route.gigabytes_per_second;
     let size: Option<f64> = spec.params.get("size").and_then(|size| size.parse().ok());
-    let time = round_trip + size.unwrap_or(0.0) / bandwidth / 1e3;
+    let time = route.round_trip_us + size.unwrap_or(0.0) / bandwidth / 1e3;
     let healthy = match benchmark.unit.as_str() {
         "us" => time,
         "GB/s" => size.map_or(bandwidth, |size| size / time / 1e3),
@@ -54,7 +81,7 @@ pub fn measure(
     } else {
         1.0
     };
-    let worse = slowdown * spike * (noise * normal(rng)).exp();
+    let worse = route.slowdown * spike * (noise * normal(rng)).exp();
     let value = (if benchmark.better() == Better::Higher {
         healthy / worse
     } else {
@@ -78,7 +105,7 @@ pub fn measure(
             max: value * 1.04,
             stddev: value * 0.012,
         }),
-        path: path.into(),
+        path: route.path,
         from: end(trip.from.gpu()),
         to: end(trip.to.gpu()),
         ..Measurement::missing(Status::Ok, "")

@@ -263,6 +263,7 @@ impl Fleet {
             .map(|fault| fault.factor)
             .product();
         let is_corrupt = hits().any(|fault| fault.kind == Kind::Corrupting);
+        let falls_back = hits().any(|fault| fault.kind == Kind::Fallback);
         let own = start
             .cells
             .iter()
@@ -278,7 +279,17 @@ impl Fleet {
                 true => {
                     Measurement::failed(Failure::WrongValue, "the simulated data arrived changed")
                 }
-                false => figures::measure(self, benchmark, spec, trip, slowdown, &mut rng),
+                false => {
+                    let route = figures::route(self, trip, spec, falls_back);
+                    figures::measure(
+                        self,
+                        benchmark,
+                        spec,
+                        trip,
+                        route.slowed(slowdown),
+                        &mut rng,
+                    )
+                }
             };
             Some(Measured {
                 cell: cell.id,
@@ -302,12 +313,13 @@ impl Model for Fleet {
             );
         };
         let in_the_way = |fault: &&Fault| {
-            (0..places.len()).any(|rank| fault.hits(Trip::of(&places, rank), self))
+            (start.grouped || !fault.under_load)
+                && (0..places.len()).any(|rank| fault.hits(Trip::of(&places, rank), self))
         };
         let faults: Vec<&Fault> = self.faults.iter().filter(in_the_way).collect();
         for fault in &faults {
             match fault.kind {
-                Kind::Slow | Kind::Corrupting => {}
+                Kind::Slow | Kind::Corrupting | Kind::Fallback => {}
                 Kind::Hanging => return Script::Hangs,
                 Kind::Dead => {
                     return Script::Ends(
