@@ -6,6 +6,10 @@ use std::collections::BTreeSet;
 use super::job::{JobId, Progress};
 use crate::schedule::{Schedule, Turn};
 
+/// Walking past millions of jobs that are done or obstructed takes seconds, in which the engine
+/// would send no heartbeat. So a pass looks at only so many turns between two ticks.
+const TURNS_A_TICK: u32 = 250_000;
+
 /// A job whose endpoints have all come to it. They stay there until it is passed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Due {
@@ -17,30 +21,37 @@ pub struct Due {
 
 pub struct Turns {
     schedule: Schedule,
-    /// For each endpoint, the turn that it has come to. None once it is through.
+    /// For each endpoint, the turn that it has come to. None while it moves, or is through.
     at: Vec<Option<Turn>>,
+    /// The endpoints that are on their way, each with the round from which to look for its turn.
+    moving: Vec<(usize, u32)>,
+    allowance: u32,
     due: BTreeSet<Due>,
     unpassed: usize,
 }
 
 impl Turns {
-    pub fn new(schedule: Schedule, progress: &Progress) -> Self {
+    pub fn new(schedule: Schedule) -> Self {
         let mut turns = Self {
             schedule,
             at: Vec::new(),
+            moving: Vec::new(),
+            allowance: TURNS_A_TICK,
             due: BTreeSet::new(),
             unpassed: 0,
         };
-        turns.start_again(progress);
+        turns.start_again();
         turns
     }
 
     /// Begins a pass over the jobs that are not done.
-    pub fn start_again(&mut self, progress: &Progress) {
+    pub fn start_again(&mut self) {
         self.at = vec![None; self.schedule.places().len()];
-        for index in 0..self.at.len() {
-            self.move_on(index, 0, progress);
-        }
+        self.moving = (0..self.at.len()).map(|index| (index, 0)).collect();
+    }
+
+    pub fn tick(&mut self) {
+        self.allowance = TURNS_A_TICK;
     }
 
     /// The due job of the earliest round.
@@ -58,39 +69,48 @@ impl Turns {
     }
 
     /// Sends a popped job's endpoints on, whether or not it is done.
-    pub fn pass(&mut self, due: Due, progress: &Progress) {
+    pub fn pass(&mut self, due: Due) {
         let (a, b) = due.indexes;
         self.unpassed -= 1;
-        self.move_on(a, due.round + 1, progress);
-        if a != b {
-            self.move_on(b, due.round + 1, progress);
+        for index in [a, b] {
+            if self.at[index].take().is_some() {
+                self.moving.push((index, due.round + 1));
+            }
         }
     }
 
     pub fn is_through(&self) -> bool {
-        self.unpassed == 0
+        self.unpassed == 0 && self.moving.is_empty()
     }
 
-    fn move_on(&mut self, index: usize, mut round: u32, progress: &Progress) {
+    /// Brings every endpoint to its next job that is not done. False if that needs another tick.
+    pub fn move_on(&mut self, progress: &Progress) -> bool {
+        while self.allowance > 0
+            && let Some((index, round)) = self.moving.pop()
+        {
+            self.allowance -= 1;
+            if let Some(turn) = self.schedule.next(index, round) {
+                self.come_to(index, turn, progress);
+            }
+        }
+        self.moving.is_empty()
+    }
+
+    fn come_to(&mut self, index: usize, turn: Turn, progress: &Progress) {
         let places = self.schedule.places();
-        self.at[index] = None;
-        while let Some(turn) = self.schedule.next(index, round) {
-            let indexes = (index.min(turn.partner), index.max(turn.partner));
-            let job = JobId(places[indexes.0], places[indexes.1]);
-            if progress.is_done(job) {
-                round = turn.round + 1;
-                continue;
-            }
-            self.at[index] = Some(turn);
-            if self.at[turn.partner].is_some_and(|other| other.round == turn.round) {
-                self.unpassed += 1;
-                self.due.insert(Due {
-                    round: turn.round,
-                    job,
-                    indexes,
-                });
-            }
-            return;
+        let indexes = (index.min(turn.partner), index.max(turn.partner));
+        let job = JobId(places[indexes.0], places[indexes.1]);
+        if progress.is_done(job) {
+            return self.moving.push((index, turn.round + 1));
+        }
+        self.at[index] = Some(turn);
+        if self.at[turn.partner].is_some_and(|other| other.round == turn.round) {
+            self.unpassed += 1;
+            self.due.insert(Due {
+                round: turn.round,
+                job,
+                indexes,
+            });
         }
     }
 }

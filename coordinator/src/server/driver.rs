@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use fleetmark_proto::v1::CoordinatorMessage;
 use tokio::{
     sync::{mpsc, oneshot},
-    time::{Instant, MissedTickBehavior},
+    time::Instant,
 };
 use tonic::Status;
 
@@ -78,7 +78,6 @@ pub async fn drive(
 ) -> anyhow::Error {
     let mut links: HashMap<LinkId, Outgoing> = HashMap::new();
     let mut ticks = tokio::time::interval(TICK);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let (mut now, mut last_reading) = (Duration::ZERO, Instant::now());
     loop {
         let input = tokio::select! {
@@ -106,8 +105,13 @@ pub async fn drive(
         let reading = Instant::now();
         now += (reading - last_reading).min(LONGEST_STEP);
         last_reading = reading;
+        let is_tick = matches!(event, Event::Tick);
         for action in engine.handle(now, event) {
             carry_out(action, &mut links, &storage, &mut reviewer);
+        }
+        // Ticks go first, so slow ones in a row would keep every agent from being heard.
+        if is_tick {
+            ticks.reset();
         }
     }
 }

@@ -67,7 +67,7 @@ pub struct Stage {
 impl Stage {
     pub fn new(roster: Roster, progress: Progress) -> Self {
         Self {
-            turns: Turns::new(roster.schedule(), &progress),
+            turns: Turns::new(roster.schedule()),
             roster,
             progress,
             attempts: BTreeMap::new(),
@@ -143,14 +143,17 @@ impl Stage {
         }
         self.is_writing_off = !any_is_back;
         self.obstructed.clear();
-        self.turns.start_again(&self.progress);
+        self.turns.start_again();
         Ok(())
     }
 
     fn take_due_jobs(&mut self, world: &mut World) {
         // The round of the lockstep group that this call has formed.
         let mut forming = None;
-        while let Some(next) = self.turns.peek() {
+        // A group is formed whole: endpoints that are still on their way go to later rounds.
+        while (self.turns.move_on(&self.progress) || forming.is_some())
+            && let Some(next) = self.turns.peek()
+        {
             let has_room = !world.outbox.is_backlogged();
             let may_start = match self.roster.pace {
                 _ if self.cancelled.is_some() => has_room,
@@ -161,7 +164,7 @@ impl Stage {
             let Some(due) = may_start.then(|| self.turns.pop()).flatten() else {
                 return;
             };
-            if self.take(due, world) {
+            if self.take(due, world) && self.roster.pace == Pace::Lockstep {
                 forming = Some(due.round);
             }
         }
@@ -174,7 +177,7 @@ impl Stage {
             Ok(write_off) => write_off,
             Err(place) => {
                 self.obstructed.insert(place);
-                self.turns.pass(due, &self.progress);
+                self.turns.pass(due);
                 return false;
             }
         };
@@ -308,7 +311,7 @@ impl Stage {
             }
         }
         if self.progress.put_back(due.job, job) {
-            self.turns.pass(due, &self.progress);
+            self.turns.pass(due);
         } else {
             self.turns.push(due);
         }

@@ -114,6 +114,7 @@ impl Stage {
     }
 
     pub fn tick(&mut self, world: &mut World) {
+        self.turns.tick();
         let released = self
             .group
             .drop_stragglers(world.now, self.roster.timeout / 2);

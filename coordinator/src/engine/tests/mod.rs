@@ -3,6 +3,7 @@
 mod chaos;
 mod checker;
 mod faults;
+mod large;
 mod model;
 mod pacing;
 mod scripted;
