@@ -106,7 +106,8 @@ pub struct FaultText {
     node: Option<String>,
     gpu: Option<String>,
     nic: Option<String>,
-    link: Option<[String; 2]>,
+    /// Not an array of two, from which `toml` would silently drop a third.
+    link: Option<Vec<String>>,
     switch: Option<String>,
     factor: Option<f64>,
     #[serde(default)]
@@ -137,11 +138,15 @@ impl FaultText {
             }
             (None, Some(text), None, None, None) => Part::Gpu(gpu(&text)?),
             (None, None, Some(text), None, None) => Part::Nic(gpu(&text)?),
-            (None, None, None, Some([from, to]), None) => {
+            (None, None, None, Some(ends), None) => {
+                let [from, to] = &ends[..] else {
+                    bail!("a link has two ends, and this has {}", ends.len());
+                };
+                let (from, to) = (place(from)?, place(to)?);
                 ensure!(from != to, "a link has two different ends");
                 Part::Link {
-                    from: place(&from)?,
-                    to: place(&to)?,
+                    from,
+                    to,
                     one_way: self.one_way,
                 }
             }

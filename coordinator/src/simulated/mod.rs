@@ -89,7 +89,8 @@ impl Fleet {
     /// Reads a fleet file's text.
     pub fn parse(text: &str) -> anyhow::Result<Self> {
         ensure!(!text.trim().is_empty(), "it is empty");
-        Self::new(toml::from_str(text)?)
+        // Every key, word and name is in lower case.
+        Self::new(toml::from_str(&text.to_ascii_lowercase())?)
     }
 
     fn new(description: Description) -> anyhow::Result<Self> {

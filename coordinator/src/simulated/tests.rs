@@ -128,3 +128,19 @@ fn a_wrong_fleet_file_is_refused_with_the_cause() {
         assert!(error.contains(cause), "{text}: {error}");
     }
 }
+
+#[test]
+fn letter_case_does_not_matter_in_a_fleet_file() {
+    let fleet = Fleet::parse("Nodes = 3\n[[Fault]]\nkind = 'Dead'\nnode = 'SIM1'").unwrap();
+    let names: Vec<String> = fleet.hellos().map(|hello| hello.name).collect();
+    assert_eq!(names, ["sim0", "sim2"]);
+}
+
+#[test]
+fn a_link_has_exactly_two_ends_and_they_differ() {
+    for ends in ["'sim0'", "'sim0', 'sim1', 'sim2'", "'sim0:1', 'sim0:01'"] {
+        let text = format!("nodes = 3\n[[fault]]\nkind = 'slow'\nlink = [{ends}]");
+        let error = format!("{:#}", Fleet::parse(&text).err().unwrap());
+        assert!(error.contains("fault 1: a link has two"), "{error}");
+    }
+}
