@@ -12,6 +12,8 @@ use fleetmark_proto::{Access, Role, SERVER_NAME};
 use tonic::transport::Identity;
 
 const TOKEN_BYTES: usize = 32;
+/// The mode bit of folders such as `/tmp`.
+const STICKY: u32 = 0o1000;
 
 /// A state folder that no other coordinator uses while this lives.
 pub struct StateFolder {
@@ -22,6 +24,11 @@ pub struct StateFolder {
 impl StateFolder {
     pub fn lock(path: &Path) -> anyhow::Result<Self> {
         let shown = path.display();
+        if fs::metadata(path).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0) {
+            bail!(
+                "{shown} is shared between users, and a state folder is made private: give --state a new folder inside it"
+            );
+        }
         let lock = (DirBuilder::new().recursive(true).mode(0o700).create(path))
             .and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o700)))
             .and_then(|()| File::create(path.join("lock")))
@@ -104,5 +111,21 @@ impl StateFolder {
             .save(&path)
             .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(access)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_folder_like_tmp_is_refused_and_stays_open_to_all() {
+        let shared = tempfile::tempdir().unwrap();
+        fs::set_permissions(&shared, Permissions::from_mode(0o1777)).unwrap();
+        let error = StateFolder::lock(shared.path()).err().unwrap();
+        assert!(error.to_string().contains("is shared between users"));
+        let mode = fs::metadata(&shared).unwrap().permissions().mode();
+        assert_eq!(mode & 0o7777, 0o1777);
+        assert!(StateFolder::lock(&shared.path().join("mine")).is_ok());
     }
 }
