@@ -3,6 +3,8 @@
 mod cli;
 mod diagnosis;
 mod engine;
+#[cfg(all(any(test, fuzzing), target_os = "linux"))]
+pub mod fuzz;
 mod layout;
 mod report;
 mod schedule;
@@ -10,7 +12,7 @@ mod server;
 #[cfg(target_os = "linux")]
 mod simulated;
 mod store;
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 mod testing;
 mod view;
 

@@ -3,9 +3,11 @@
 use fleetmark_proto::v1::{
     Benchmark, Gpu, Inventory, Node, Parameter, ParameterKind, Plan, Scope, Selection,
 };
+#[cfg(test)]
 use proptest::test_runner::{Config, RngSeed};
 
 /// Property tests that take the same cases every time.
+#[cfg(test)]
 pub fn seeded(cases: u32) -> Config {
     Config {
         cases,

@@ -9,6 +9,8 @@ pub mod cpu;
 pub mod cuda;
 mod cupti;
 mod dynamic;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
 pub mod gpu;
 pub mod health;
 mod installs;

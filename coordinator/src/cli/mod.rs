@@ -8,7 +8,7 @@ mod interrupt;
 mod local_agents;
 mod output;
 mod report;
-mod request;
+pub(crate) mod request;
 #[cfg(target_os = "linux")]
 mod run;
 mod serve;

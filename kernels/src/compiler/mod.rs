@@ -3,7 +3,7 @@
 mod cache;
 mod nvjitlink;
 mod nvrtc;
-mod user;
+pub(crate) mod user;
 
 use std::{
     ffi::CString,

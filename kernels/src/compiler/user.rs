@@ -53,7 +53,7 @@ fn check_name(kernel: &str) -> Result<(), String> {
 
 /// Refuses every directive that names a file, however it is spelt, but for our headers. It does
 /// not follow comments and strings, and so refuses such a directive in them too.
-fn check_directives(source: &str) -> Result<(), String> {
+pub(crate) fn check_directives(source: &str) -> Result<(), String> {
     const GAP: &str = r"(?:\s|/\*[^*]*\*+(?:[^/*][^*]*\*+)*/)*";
     let regex = |pattern: &str| Regex::new(pattern).map_err(|error| error.to_string());
     let names = HEADERS.map(regex::escape).join("|");

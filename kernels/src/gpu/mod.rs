@@ -2,7 +2,7 @@
 
 mod cublas;
 mod gemm;
-mod kernel;
+pub(crate) mod kernel;
 mod launch;
 mod numbers;
 mod stream;

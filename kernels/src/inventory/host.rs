@@ -6,6 +6,9 @@ use rustix::thread::{CpuSet, sched_getaffinity};
 
 use super::{Inventory, nics, root::Root};
 
+/// Far more CPUs than Linux supports. A sandbox makes these files up, and may say anything.
+const MOST_LISTED: usize = 1 << 16;
+
 pub(super) fn describe(root: &Root) -> Inventory {
     let kernel = rustix::system::uname();
     let nodes = root.read::<String>("sys/devices/system/node/online");
@@ -58,12 +61,13 @@ fn memory_bytes(root: &Root) -> Option<u64> {
 }
 
 /// Expands one of the kernel's lists, such as `0-3,8`.
-fn expand(list: &str) -> Vec<usize> {
+pub(crate) fn expand(list: &str) -> Vec<usize> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
-    list.split(',').filter_map(range).flatten().collect()
+    let numbers = list.split(',').filter_map(range).flatten();
+    numbers.take(MOST_LISTED).collect()
 }
 
 #[cfg(test)]
@@ -81,6 +85,11 @@ mod tests {
         let host = describe(&root);
         assert_eq!((&*host.cpu_model, &*host.boot_id), ("Xeon 8480+", "b007"));
         assert_eq!((host.memory_bytes, host.numa_nodes), (2 << 20, 3));
+    }
+
+    #[test]
+    fn an_endless_list_is_cut_short() {
+        assert_eq!(expand("0-18446744073709551615").len(), MOST_LISTED);
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 mod cuda;
 mod gpus;
-mod host;
+pub(crate) mod host;
 mod nics;
 mod nvml;
 mod root;

@@ -18,7 +18,7 @@ const HARMLESS: [&str; 2] = ["Skipping NVLINK SHARP", "status 0 cudaError"];
 
 /// A line that may help to explain a failure, without the long path of its source file: a
 /// failure's reason has little room.
-pub(super) fn worth_showing(line: &str) -> Option<String> {
+pub(crate) fn worth_showing(line: &str) -> Option<String> {
     let shorten = |word| match str::rsplit_once(word, '/') {
         Some((folder, file)) if folder.contains("/src/") => file,
         _ => word,
@@ -52,7 +52,7 @@ fn is_banner(line: &str) -> bool {
 }
 
 /// The transport that the CPU proxy uses, such as `ibrc`.
-pub(super) fn proxy_transport(log: &str) -> Option<String> {
+pub(crate) fn proxy_transport(log: &str) -> Option<String> {
     let started = log
         .lines()
         .filter_map(|line| after(line, "Successfully initialized the transport: "));
@@ -62,7 +62,7 @@ pub(super) fn proxy_transport(log: &str) -> Option<String> {
 }
 
 /// The NICs of the IBGDA transport or else of the proxy's, such as `mlx5_0:1`.
-pub(super) fn nics(log: &str, ibgda: bool) -> Option<String> {
+pub(crate) fn nics(log: &str, ibgda: bool) -> Option<String> {
     let of_ibgda = |line: &str| line.contains("ibgda.cpp") || line.contains("IBGDA:");
     let lines: Vec<&str> = log.lines().filter(|line| of_ibgda(line) == ibgda).collect();
     let ports = ports(&lines);

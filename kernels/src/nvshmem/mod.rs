@@ -2,7 +2,7 @@
 
 mod atomic;
 mod host;
-mod log;
+pub(crate) mod log;
 mod pairing;
 mod relay;
 mod route;

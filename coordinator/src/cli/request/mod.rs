@@ -1,7 +1,7 @@
 //! What the user asks to have measured, from flags and a plan file.
 
-mod pairs_file;
-mod plan_file;
+pub(crate) mod pairs_file;
+pub(crate) mod plan_file;
 #[cfg(test)]
 mod tests;
 

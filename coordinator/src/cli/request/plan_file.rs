@@ -34,7 +34,7 @@ pub fn read(path: &Path) -> anyhow::Result<PlanArgs> {
     plan.with_context(|| format!("the plan {}", path.display()))
 }
 
-fn parse(text: &str, base: &Path) -> anyhow::Result<PlanArgs> {
+pub fn parse(text: &str, base: &Path) -> anyhow::Result<PlanArgs> {
     ensure!(!text.trim().is_empty(), "it is empty");
     let mut plan = PlanArgs::default();
     let mut seen = Vec::new();

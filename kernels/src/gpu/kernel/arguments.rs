@@ -37,20 +37,20 @@ static TYPES: [Type; 8] = types![
 ];
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Described {
+pub(crate) enum Described {
     Scalar(Vec<u8>),
     Buffer { bytes: usize, contents: Contents },
 }
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Contents {
+pub(crate) enum Contents {
     Zeros,
     Each(Vec<u8>),
     /// Of the type at this place in the table, from this seed.
     Random(usize, u64),
 }
 
-pub(super) fn parse(text: &str) -> Result<Vec<Described>, String> {
+pub(crate) fn parse(text: &str) -> Result<Vec<Described>, String> {
     let each = |(seed, word)| {
         describe(word, seed).map_err(|cause| {
             format!(
@@ -92,7 +92,7 @@ fn describe(word: &str, seed: u64) -> Result<Described, &'static str> {
 }
 
 /// Compares the arguments with the sizes of the kernel's parameters, which is all the driver knows.
-pub(super) fn check(described: &[Described], sizes: &[usize]) -> Result<(), String> {
+pub(crate) fn check(described: &[Described], sizes: &[usize]) -> Result<(), String> {
     if described.len() != sizes.len() {
         let (takes, given) = (sizes.len(), described.len());
         return Err(format!(

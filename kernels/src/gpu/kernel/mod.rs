@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-mod arguments;
+pub(crate) mod arguments;
 
 use super::{Bench, run_cells};
 use crate::{
