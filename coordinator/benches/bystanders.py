@@ -61,7 +61,8 @@ def seconds(program: Path, nodes: int, bystander: Bystander) -> float:
         )
         stack.enter_context(run)
         stack.callback(run.kill)
-        assert run.stderr and b"Run 1" in run.stderr.readline()
+        # A large fleet first says that it is waiting for its agents.
+        assert run.stderr and any(b"Run 1" in line for line in run.stderr)
         bystander(program, Path(state, "user.access"), stack)
         arrived = time.time()
         run.communicate(timeout=600)
