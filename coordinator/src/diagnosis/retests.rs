@@ -30,6 +30,23 @@ pub struct Case<'a> {
     pub standing: Standing,
 }
 
+impl Case<'_> {
+    /// What to measure alone, the most needed first.
+    fn trips(&self) -> Vec<Trip> {
+        let mut trips = Vec::new();
+        if self.standing != Standing::Confirmed {
+            trips.extend(self.suspect.probes.iter().map(|probe| probe.0));
+        }
+        if self.inquiry.is_about_speed() || self.suspect.inside.is_empty() {
+            trips.extend(self.suspect.trips_inside());
+        }
+        if self.inquiry.is_about_speed() {
+            trips.extend(&self.inquiry.controls);
+        }
+        trips
+    }
+}
+
 /// None are needed if it is empty.
 pub fn next_turn(layout: &Layout, site: &Site, cases: &[Case]) -> Vec<Stage> {
     let retests = || layout.stages.iter().filter_map(|it| it.retest.as_ref());
@@ -45,6 +62,9 @@ pub fn next_turn(layout: &Layout, site: &Site, cases: &[Case]) -> Vec<Stage> {
     };
     if loaded.is_empty() && turn <= LAST_TURN_ALONE {
         let is_due = |case: &Case| match case.standing {
+            Standing::Confirmed => {
+                turn == 1 && case.suspect.inside.is_empty() && case.suspect.neighbour.is_some()
+            }
             // Each try at what fails may cost a time-out.
             Standing::Untried => case.inquiry.is_about_speed() || turn == 1,
             standing => standing == Standing::Recurring,
@@ -105,10 +125,7 @@ impl Planner<'_> {
         };
         let (mut pairs, mut jobs) = (BTreeSet::new(), BTreeMap::<Place, usize>::new());
         for case in cases {
-            let probes = case.suspect.probes.iter().map(|probe| probe.0);
-            let inside = case.suspect.inside.iter().map(|reading| reading.trip());
-            let more = inside.chain(case.inquiry.controls.iter().copied());
-            for (a, b) in probes.chain(more.filter(|_| is_about_speed)) {
+            for (a, b) in case.trips() {
                 let has_room = |end| jobs.get(end).is_none_or(|&count| count < most);
                 if [a, b].iter().all(has_room) && pairs.insert(sheet::pair((a, b))) {
                     for end in [a, b] {

@@ -61,6 +61,21 @@ pub struct Suspect {
     pub probes: Vec<Probe>,
     /// For a port: its readings with the other GPUs of its node, which do not use the NIC.
     pub inside: Vec<Reading>,
+    /// For a port: a good GPU of its node.
+    pub neighbour: Option<Place>,
+}
+
+impl Suspect {
+    /// The trips that tell a port's GPU from its NIC. The plan may have none, as when the port was
+    /// set aside before it came to them.
+    pub fn trips_inside(&self) -> Vec<Trip> {
+        match (&self.part, self.neighbour) {
+            (&Part::Port(place), Some(other)) if self.inside.is_empty() => {
+                vec![(place, other), (other, place)]
+            }
+            _ => self.inside.iter().map(Reading::trip).collect(),
+        }
+    }
 }
 
 /// What the retests have shown so far.
@@ -196,7 +211,7 @@ impl Inquiry {
         let Part::Port(place) = suspect.part else {
             return suspect.part.clone();
         };
-        let again = suspect.inside.iter().map(|reading| (reading.trip(), 0.0));
+        let again = suspect.trips_inside().into_iter().map(|trip| (trip, 0.0));
         let again = self.excesses(sheet, again, false).into_values().flatten();
         let first = (suspect.inside.iter()).filter_map(|reading| self.yardstick.excess(reading));
         let excesses: Vec<f32> = first.chain(again).collect();

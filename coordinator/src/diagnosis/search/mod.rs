@@ -156,6 +156,12 @@ impl Search<'_> {
                     edges.retain(is_fair);
                 }
                 suspect.inside = edges.iter().take(4).map(|edge| edge.reading).collect();
+                let is_neighbour = |other: &&Place| !self.blamed.contains(other);
+                let mut others = self
+                    .proven
+                    .range(Place::new(place.node(), None)..)
+                    .take_while(|it| it.node() == place.node());
+                suspect.neighbour = others.find(is_neighbour).copied();
             }
         }
     }
@@ -201,6 +207,7 @@ fn lone(part: Part, evidence: Vec<Reading>, excess: f32, cut: f32) -> Suspect {
         probes: evidence.iter().map(|it| (it.trip(), 0.0)).collect(),
         evidence,
         inside: Vec::new(),
+        neighbour: None,
     }
 }
 

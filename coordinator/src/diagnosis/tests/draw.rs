@@ -6,8 +6,8 @@ use fastrand::Rng;
 
 use crate::hostlist;
 
-/// It keeps a fleet's all-pairs run to about a second.
-const MAX_ENDPOINTS: usize = 512;
+/// It keeps all-pairs runs short. A rail fabric has two GPUs a node even past it.
+const MAX_ENDPOINTS: usize = 256;
 
 pub struct Planted {
     /// The finding that names it exactly.
@@ -38,7 +38,7 @@ pub fn fleet(seed: u64, most_nodes: usize, with_links: bool) -> Drawn {
     let fabric = rng.choice(["flat", "two-tier", "rail"]).unwrap();
     let fits = |&gpus: &usize| gpus * nodes <= MAX_ENDPOINTS && (gpus > 1 || fabric != "rail");
     let gpus = Vec::from_iter([1, 2, 4, 8].into_iter().filter(fits));
-    let gpus = rng.choice(gpus).unwrap();
+    let gpus = rng.choice(gpus).unwrap_or(2);
     let leaves_no_stub = |&size: &usize| size < nodes && !(1..4).contains(&(nodes % size));
     let sizes = Vec::from_iter((4..=32).filter(leaves_no_stub));
     let (per_switch, has_topology) = (rng.choice(sizes).unwrap(), rng.f64() < 0.75);

@@ -45,9 +45,6 @@ fn each_kind_of_part_is_named_for_each_symptom() {
         ("corrupting", Symptom::Corrupt),
     ] {
         for (part, label) in PARTS {
-            if symptom == Symptom::Failing && label.starts_with("nic") {
-                continue;
-            }
             let rig = Rig::run(&fleet(&format!("kind = '{kind}'\n{part}")), atomics());
             assert_eq!(labels(rig.verdict()), [label], "{kind}");
             let finding = &rig.verdict().findings[0];
