@@ -93,7 +93,7 @@ fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
         version: env!("CARGO_PKG_VERSION").to_owned(),
         inventory: Some(convert::inventory(&findings.inventory)),
         offers: convert::offers(&findings.unavailable),
-        labels: options.labels.iter().cloned().collect(),
+        labels: options.labels(),
         seats: Vec::new(),
         simulated: false,
     }

@@ -1,6 +1,6 @@
 //! The agent's flags.
 
-use std::{env, ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
 
 use fleetmark_kernels::job::Site;
 use fleetmark_proto::check_node_name;
@@ -19,7 +19,7 @@ pub struct Options {
     pub(crate) address: Option<String>,
     /// A fact about this node to keep with its results, such as rack=r7 (repeatable)
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
-    pub(crate) labels: Vec<(String, String)>,
+    labels: Vec<(String, String)>,
     /// A network interface that benchmarks may use, best first (repeatable) [default: any]
     #[arg(long = "interface", value_name = "NAME")]
     interfaces: Vec<String>,
@@ -34,6 +34,17 @@ pub struct Options {
 }
 
 impl Options {
+    /// Under Slurm, `topology` is filled in unless it is given.
+    pub(crate) fn labels(&self) -> BTreeMap<String, String> {
+        let address = env::var("SLURM_TOPOLOGY_ADDR").unwrap_or_default();
+        let from_slurm = switches(&address, &default_name())
+            .map(|path| ("topology".to_owned(), path.to_owned()));
+        from_slurm
+            .into_iter()
+            .chain(self.labels.iter().cloned())
+            .collect()
+    }
+
     pub(crate) fn name(&self) -> Result<String, String> {
         let name = self.name.clone().unwrap_or_else(default_name);
         check_node_name(&name).map_err(|error| format!("{error}; choose one with --name"))?;
@@ -108,6 +119,14 @@ fn short_hostname() -> String {
     full.split('.').next().unwrap_or_default().to_owned()
 }
 
+/// Slurm's dotted path ends with the node, whose own name may have dots.
+fn switches<'a>(address: &'a str, node: &str) -> Option<&'a str> {
+    match address.strip_suffix(node) {
+        Some(path) if path.is_empty() || path.ends_with('.') => path.strip_suffix('.'),
+        _ => address.rsplit_once('.').map(|(path, _)| path),
+    }
+}
+
 fn label(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => {
@@ -120,6 +139,14 @@ fn label(text: &str) -> Result<(String, String), &'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn slurms_path_is_taken_without_its_node() {
+        assert_eq!(switches("s3.s0.n1", "n1"), Some("s3.s0"));
+        assert_eq!(switches("s0.n1.lab", "n1.lab"), Some("s0"));
+        assert_eq!(switches("n1.lab", "n1.lab"), None);
+        assert_eq!(switches("", "n1"), None);
+    }
 
     #[test]
     fn a_label_needs_a_key_and_splits_at_the_first_equals_sign() {

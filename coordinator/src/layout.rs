@@ -10,10 +10,13 @@ use crate::{
     hostlist,
     plan::{self, PlanError},
     schedule::Schedule,
+    topology::Topology,
 };
 
 /// A run of more would fill a disk of half a terabyte.
 const MAX_CELLS: u64 = 1 << 32;
+
+const MAX_PATH_BYTES: usize = 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LayoutError {
@@ -50,7 +53,7 @@ pub fn named_nodes(plan: &Plan) -> Vec<String> {
 }
 
 pub fn build(
-    plan: Plan,
+    mut plan: Plan,
     mut nodes: Vec<Node>,
     catalogue: Vec<Benchmark>,
 ) -> Result<Layout, LayoutError> {
@@ -58,7 +61,9 @@ pub fn build(
         return Err(LayoutError::NoAgents);
     }
     let specs = plan::expand(&plan, &catalogue)?;
-    nodes.sort_by(|a, b| hostlist::natural_cmp(&a.name, &b.name));
+    plan::limits::bounds(&plan.limits, &specs, &catalogue)?;
+    // The nodes have it from here on.
+    let outside_topology = arrange(&mut nodes, &std::mem::take(&mut plan.topology));
     nodes.dedup_by(|a, b| a.name == b.name);
     presume_gpus(&mut nodes);
     check_pairs(&plan, &nodes)?;
@@ -74,11 +79,40 @@ pub fn build(
         notes: Vec::new(),
     };
     layout.notes = notes(&layout);
+    layout.notes.extend(outside_topology);
     match planned_cells(&layout) {
         0 => Err(LayoutError::Empty),
         cells if cells > MAX_CELLS => Err(LayoutError::TooLarge(cells)),
         _ => Ok(layout),
     }
+}
+
+/// Puts nodes under the same switch side by side, in the order of the switches' first nodes.
+/// Returns a note on those that a given `topology` lacks.
+pub fn arrange(nodes: &mut [Node], topology: &Topology) -> Option<String> {
+    nodes.sort_by(|a, b| hostlist::natural_cmp(&a.name, &b.name));
+    let mut first_under: HashMap<String, usize> = HashMap::new();
+    let mut ranks: HashMap<String, Vec<usize>> = HashMap::new();
+    for (index, node) in nodes.iter_mut().enumerate() {
+        if let Some(path) = topology.get(&node.name) {
+            node.topology.clone_from(path);
+        }
+        node.topology
+            .truncate(node.topology.floor_char_boundary(MAX_PATH_BYTES));
+        let path = &node.topology;
+        let ends = path
+            .match_indices('.')
+            .map(|(dot, _)| dot)
+            .chain([path.len()]);
+        let rank = ends
+            .map(|end| *first_under.entry(path[..end].to_owned()).or_insert(index))
+            .collect();
+        ranks.insert(path.clone(), rank);
+    }
+    nodes.sort_by_key(|node| &ranks[&node.topology]);
+    let lacks = |node: &&Node| !topology.is_empty() && !topology.contains_key(&node.name);
+    let outside = hostlist::fold(nodes.iter().filter(lacks).map(|node| node.name.as_str()));
+    (!outside.is_empty()).then(|| format!("the topology file does not have {outside}"))
 }
 
 /// A run of this layout that has not begun.
@@ -206,6 +240,32 @@ mod tests {
         let layout = build(plan_of("host.local"), nodes, catalogue(1)).unwrap();
         assert_eq!(planned_cells(&layout), 12);
         assert!(layout.notes[0].ends_with(": n10"));
+    }
+
+    #[test]
+    fn nodes_under_one_switch_stand_side_by_side() {
+        let mut nodes = fleet(6, 0);
+        nodes[5].topology = "top.z".into();
+        let paths = [
+            ("n0", "top.z"),
+            ("n1", "other.a"),
+            ("n2", "top.b"),
+            ("n3", "other.a"),
+            ("n4", "top.z"),
+        ];
+        let topology = paths.map(|(node, path)| (node.into(), path.into())).into();
+        let layout = build(
+            Plan {
+                topology,
+                ..Plan::default()
+            },
+            nodes,
+            catalogue(1),
+        )
+        .unwrap();
+        let order: Vec<_> = layout.nodes.iter().map(|node| node.name.as_str()).collect();
+        assert_eq!(order, ["n0", "n4", "n5", "n2", "n1", "n3"]);
+        assert_eq!(layout.notes, ["the topology file does not have n5"]);
     }
 
     #[test]

@@ -14,6 +14,7 @@ mod simulated;
 mod store;
 #[cfg(any(test, fuzzing))]
 mod testing;
+mod topology;
 mod view;
 
 pub use cli::main;

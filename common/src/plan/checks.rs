@@ -29,7 +29,12 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
     for (name, value) in &plan.env {
         tuning::check(name, value).map_err(PlanError::Variable)?;
     }
-    let chosen = plan.benchmarks.len() + plan.params.len() + plan.env.len() + plan.nodes.len();
+    let chosen = plan.benchmarks.len()
+        + plan.params.len()
+        + plan.env.len()
+        + plan.nodes.len()
+        + plan.limits.len()
+        + plan.topology.len();
     if plan.resume != 0 && (chosen > 0 || pattern != Pattern::All) {
         return Err(PlanError::ResumeChanges);
     }
@@ -41,6 +46,8 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
 
 fn check_sizes(plan: &Plan) -> Result<(), PlanError> {
     at_most(plan.nodes.len(), MAX_HOSTS, "nodes")?;
+    at_most(plan.topology.len(), MAX_HOSTS, "nodes in its topology")?;
+    at_most(plan.limits.len(), MAX_SELECTIONS, "limits")?;
     at_most(plan.pairs.len(), MAX_LISTED_PAIRS, "listed pairs")?;
     at_most(plan.benchmarks.len(), MAX_SELECTIONS, "benchmark names")?;
     let selected = plan

@@ -1,6 +1,7 @@
 //! Checks a plan against the catalogue, and works out the specs that it asks for.
 
 mod checks;
+pub mod limits;
 pub mod spelling;
 mod stages;
 mod sweeps;
@@ -54,9 +55,11 @@ pub enum PlanError {
     #[error("{0}")]
     Variable(String),
     #[error(
-        "--resume takes its benchmarks, parameters, variables, nodes and pairs from the earlier run"
+        "--resume takes its benchmarks, parameters, variables, limits, nodes and pairs from the earlier run"
     )]
     ResumeChanges,
+    #[error("the limit on {benchmark}: {cause}")]
+    Limit { benchmark: String, cause: String },
     #[error("a label may have at most {0} characters, on one line")]
     Label(usize),
     #[error("this coordinator does not know the plan's {0}: it is older than the client")]

@@ -11,10 +11,14 @@ const MAX_DAYS: u64 = 49;
 const MAX_FILE_MIB: u64 = 16;
 
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let limit = MAX_FILE_MIB << 20;
+    read_text_within(path, MAX_FILE_MIB)
+}
+
+pub fn read_text_within(path: &Path, mebibytes: u64) -> anyhow::Result<String> {
+    let limit = mebibytes << 20;
     let mut bytes = Vec::new();
     let read = File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    ensure!(read as u64 <= limit, "it is larger than {MAX_FILE_MIB} MiB");
+    ensure!(read as u64 <= limit, "it is larger than {mebibytes} MiB");
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 

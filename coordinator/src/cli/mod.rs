@@ -1,6 +1,7 @@
 //! The `coordinator` program's command line.
 
 mod client;
+mod diagnose;
 mod exit;
 mod follow;
 mod interrupt;
@@ -78,6 +79,8 @@ enum Command {
     Show(ResultsQuery<Place>),
     /// Write a run as one HTML page that works offline
     Report(report::Report),
+    /// Find what is at fault in pair results from any tool
+    Diagnose(diagnose::Diagnose),
 }
 
 #[derive(Args)]
@@ -159,6 +162,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
                 .await;
         }
         Command::Report(report) => report.execute().await?,
+        Command::Diagnose(diagnose) => return diagnose.execute(),
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {
             let agents = Client::connect(at).await?.agents().await?;

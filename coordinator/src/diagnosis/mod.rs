@@ -5,6 +5,8 @@
 
 mod causes;
 mod circumstances;
+mod inventory;
+mod limits;
 mod retests;
 mod search;
 mod sheet;
@@ -23,6 +25,7 @@ use fleetmark_proto::v1::{Layout, Symptom};
 
 use self::{
     circumstances::Circumstances,
+    limits::Limits,
     retests::Case,
     sheet::Sheet,
     site::Site,
@@ -38,6 +41,7 @@ pub struct Diagnosis {
     /// By spec.
     sheet_of: BTreeMap<u32, usize>,
     circumstances: Circumstances,
+    limits: Limits,
     /// They follow from the plan's cells alone, so they outlast the turns of retests.
     inquiries: Option<Vec<Inquiry>>,
 }
@@ -54,6 +58,7 @@ impl Diagnosis {
             sheets,
             sheet_of,
             circumstances: Circumstances::default(),
+            limits: Limits::new(layout),
             inquiries: None,
         }
     }
@@ -64,6 +69,7 @@ impl Diagnosis {
         if !self.site.has(a) || !self.site.has(b) || batch.stage >= layout.stages.len() {
             return;
         }
+        self.limits.add(batch);
         for cell in &batch.cells {
             let Some(&sheet) = self.sheet_of.get(&cell.spec) else {
                 continue;
@@ -103,6 +109,8 @@ impl Diagnosis {
         }
         let mut verdict = verdict::write(&self.site, &self.circumstances, &cases);
         (verdict.notes).extend(inquiries.iter().flat_map(|inquiry| inquiry.notes.clone()));
+        self.limits.extend(layout, &mut verdict.findings);
+        inventory::extend(layout, &mut verdict.findings);
         Review::Verdict(verdict)
     }
 

@@ -13,7 +13,7 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
-use fleetmark_proto::v1::{Pace, Pair, Pattern, Plan, Selection, Sweep};
+use fleetmark_proto::v1::{Limit, Pace, Pair, Pattern, Plan, Selection, Sweep};
 
 pub use crate::plan::written::duration;
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
         self, covers, spelling, split_key,
         written::{read_text, sweep},
     },
+    topology,
 };
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
@@ -62,6 +63,11 @@ pub struct PlanArgs {
     /// Keep the cells that this run measured, and measure the rest
     #[arg(long, value_name = "RUN", value_parser = clap::value_parser!(u32).range(1..))]
     resume: Option<u32>,
+    /// Slurm's topology.conf, in place of what the agents say of their switches
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
+    #[arg(skip)]
+    limits: Vec<Limit>,
     /// Start the timed sections of each round together
     #[arg(long, conflicts_with = "serial")]
     lockstep: bool,
@@ -132,7 +138,13 @@ impl PlanArgs {
             profile: args.profile,
             env: args.env.into_iter().collect(),
             resume: args.resume.unwrap_or(0),
-            ..Plan::default()
+            topology: args
+                .topology
+                .as_deref()
+                .map(topology::read)
+                .transpose()?
+                .unwrap_or_default(),
+            limits: args.limits,
         };
         plan::check(&plan)?;
         let wait = args.wait_timeout.unwrap_or(DEFAULT_WAIT);
@@ -155,6 +167,8 @@ impl PlanArgs {
         Self {
             nodes: self.nodes.or(file.nodes),
             pairs: self.pairs.or(file.pairs),
+            topology: self.topology.or(file.topology),
+            limits: file.limits,
             timeout: self.timeout.or(file.timeout),
             deadline: self.deadline.or(file.deadline),
             label: self.label.or(file.label),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use fleetmark_proto::v1::Sweep;
+use fleetmark_proto::v1::{Limit, Sweep};
 use toml::{Table, Value};
 
 use super::PlanArgs;
@@ -12,12 +12,14 @@ use crate::plan::{
     written::{self, duration, list, read_text},
 };
 
-const KEYS: [&str; 13] = [
+const KEYS: [&str; 15] = [
     "bench",
     "params",
     "env",
     "nodes",
     "pairs",
+    "topology",
+    "limits",
     "lockstep",
     "serial",
     "profile",
@@ -75,6 +77,13 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
         }
         "nodes" => plan.nodes = Some(texts(value)?.join(",").parse()?),
         "pairs" => plan.pairs = Some(text(value)?.into()),
+        "topology" => plan.topology = Some(base.join(text(value)?)),
+        "limits" => {
+            let tables = value
+                .as_array()
+                .context("write each as a table, [[limits]]")?;
+            plan.limits = tables.iter().map(limit).collect::<Result<_, _>>()?;
+        }
         "lockstep" => plan.lockstep = switch()?,
         "serial" => plan.serial = switch()?,
         "profile" => plan.profile = switch()?,
@@ -86,6 +95,29 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
         _ => unreachable!("{key} is among the keys, and is not read"),
     }
     Ok(())
+}
+
+/// Any key but these three is a parameter that narrows it.
+fn limit(table: &Value) -> anyhow::Result<Limit> {
+    let mut limit = Limit::default();
+    for (key, value) in table
+        .as_table()
+        .context("write each as a table, [[limits]]")?
+    {
+        let text = text(value).with_context(|| spelling::quoted(key))?;
+        let number = || {
+            text.parse()
+                .with_context(|| format!("write `{key}` as a number, in the benchmark's unit"))
+        };
+        match key.to_ascii_lowercase().as_str() {
+            "bench" => limit.benchmark = text,
+            "min" => limit.min = Some(number()?),
+            "max" => limit.max = Some(number()?),
+            _ => drop(limit.params.insert(key.clone(), text)),
+        }
+    }
+    ensure!(!limit.benchmark.is_empty(), "each needs a `bench`");
+    Ok(limit)
 }
 
 /// A table inside `[params]` is a benchmark's or a family's, and narrows its keys.
