@@ -17,11 +17,16 @@ pub fn extend(layout: &Layout, findings: &mut Vec<Finding>) {
         by_part.entry(finding.subjects.clone()).or_insert(index);
     }
     // Cells know a NIC by its GPU, and the inventory by its port, so the node has to join them.
-    let nics = findings.iter().enumerate().filter(|(_, it)| it.kind() == FindingKind::Nic);
+    let nics = findings
+        .iter()
+        .enumerate()
+        .filter(|(_, it)| it.kind() == FindingKind::Nic);
     let mut nic_of: BTreeMap<_, _> = nics.map(|(index, it)| (it.nodes.clone(), index)).collect();
     for oddity in oddities(layout) {
         let same_nic = (oddity.kind() == FindingKind::Nic).then(|| nic_of.remove(&oddity.nodes));
-        let said = same_nic.flatten().or(by_part.get(&oddity.subjects).copied());
+        let said = same_nic
+            .flatten()
+            .or(by_part.get(&oddity.subjects).copied());
         // A missing GPU's number now belongs to another GPU.
         if oddity.symptom() == Symptom::Absent {
             findings.push(oddity);
