@@ -39,6 +39,22 @@ impl Charge {
 #[derive(Default)]
 pub struct Causes(pub BTreeMap<Part, Vec<Charge>>);
 
+/// A part that is bad between nodes, by the nodes that it spans.
+struct Stretch {
+    rail: Option<usize>,
+    nodes: Vec<usize>,
+    factor: f32,
+    part: Part,
+}
+
+impl Stretch {
+    fn adjoins(&self, next: &Self) -> bool {
+        self.rail == next.rail
+            && self.nodes.last().map(|last| last + 1) == next.nodes.first().copied()
+            && (self.factor / next.factor).ln().abs() < 0.15
+    }
+}
+
 /// Whether so many of a node's GPUs stand for all of them.
 fn is_most(count: usize, all: usize) -> bool {
     count >= 2 && 4 * count >= 3 * all
@@ -150,28 +166,33 @@ impl Causes {
         );
     }
 
+    /// With no topology, a switch may have been seen in pieces, or only as its nodes.
     fn join_neighbours(&mut self, site: &Site) {
-        let mut ends = Vec::new();
-        for (part, charges) in &self.0 {
-            let (rail, node) = match *part {
-                Part::Node(node) => (None, node),
-                Part::Nic(place) | Part::Port(place) => (Some(site.rail(place)), place.node()),
-                _ => continue,
+        let stretch = |(part, charges): (&Part, &Vec<Charge>)| {
+            let (rail, nodes) = match *part {
+                Part::Switch { ref nodes, rail } => (rail, nodes.clone()),
+                Part::Node(node) => (None, vec![node]),
+                Part::Nic(place) | Part::Port(place) => {
+                    (Some(site.rail(place)), vec![place.node()])
+                }
+                _ => return None,
             };
-            if charges.iter().all(|charge| charge.crosses_fabric) {
-                let factors = charges.iter().filter_map(|charge| charge.factor);
-                ends.push((rail, node, factors.fold(1.0, f32::max), part.clone()));
+            let factors = charges.iter().filter_map(|charge| charge.factor);
+            charges.iter().all(|it| it.crosses_fabric).then(|| Stretch {
+                rail,
+                nodes,
+                factor: factors.fold(1.0, f32::max),
+                part: part.clone(),
+            })
+        };
+        let mut stretches = Vec::from_iter(self.0.iter().filter_map(stretch));
+        stretches.sort_by_key(|it| (it.rail, it.nodes[0]));
+        for run in stretches.chunk_by(Stretch::adjoins) {
+            let nodes = Vec::from_iter(run.iter().flat_map(|it| it.nodes.clone()));
+            if nodes.len() >= NEIGHBOURS_OF_A_SWITCH {
+                let (parts, rail) = (run.iter().map(|it| it.part.clone()), run[0].rail);
+                self.merge(&Vec::from_iter(parts), Part::Switch { nodes, rail });
             }
-        }
-        ends.sort_by_key(|&(rail, node, ..)| (rail, node));
-        let runs =
-            ends.chunk_by(|a, b| a.0 == b.0 && a.1 + 1 == b.1 && (a.2 / b.2).ln().abs() < 0.15);
-        for run in runs.filter(|run| run.len() >= NEIGHBOURS_OF_A_SWITCH) {
-            let switch = Part::Switch {
-                nodes: run.iter().map(|end| end.1).collect(),
-                rail: run[0].0,
-            };
-            self.merge(&Vec::from_iter(run.iter().map(|end| end.3.clone())), switch);
         }
     }
 

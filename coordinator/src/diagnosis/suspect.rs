@@ -57,6 +57,8 @@ pub struct Suspect {
     pub witnesses: usize,
     /// Some of the readings that speak against it, the most typical first.
     pub evidence: Vec<Reading>,
+    /// The same trips, for when their rounds are repeated.
+    pub originals: Vec<Probe>,
     /// With partners known to be good.
     pub probes: Vec<Probe>,
     /// For a port: its readings with the other GPUs of its node, which do not use the NIC.
@@ -157,8 +159,8 @@ impl Inquiry {
         suspect: &Suspect,
         drifts: &[BTreeMap<u32, f32>; 2],
     ) -> Standing {
-        let tried = |probes: &mut dyn Iterator<Item = Probe>, under_load: bool| {
-            let mut turns = self.excesses(sheet, probes, under_load);
+        let tried = |probes: &[Probe], under_load: bool| {
+            let mut turns = self.excesses(sheet, probes.iter().copied(), under_load);
             for (turn, excesses) in &mut turns {
                 let drift = drifts[usize::from(under_load)].get(turn).unwrap_or(&0.0);
                 excesses.iter_mut().for_each(|excess| *excess -= drift);
@@ -170,7 +172,7 @@ impl Inquiry {
             is_above(&turns.concat(), suspect.cut)
                 && turns.iter().all(|turn| is_above(turn, suspect.cut / 2.0))
         };
-        let alone = tried(&mut suspect.probes.iter().copied(), false);
+        let alone = tried(&suspect.probes, false);
         match alone.len() {
             _ if self.needs_no_retest(suspect) && !suspect.is_guess => {
                 return Standing::Confirmed;
@@ -186,8 +188,7 @@ impl Inquiry {
             _ if suspect.is_guess => return Standing::Cleared,
             _ => {}
         }
-        let mut original = suspect.evidence.iter().map(|it| (it.trip(), 0.0));
-        let loaded = tried(&mut original, true);
+        let loaded = tried(&suspect.originals, true);
         match loaded.len() {
             0 => Standing::PassedAlone,
             _ if !recurs(&loaded) => Standing::Cleared,

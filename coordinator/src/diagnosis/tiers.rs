@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use petgraph::unionfind::UnionFind;
+use roaring::RoaringBitmap;
 
 use super::{
     sheet::{Reading, Sheet},
@@ -14,6 +15,9 @@ use super::{
 const LEAST_STEP: f32 = 0.06;
 /// With fewer partners for each node, a group cannot be told from chance.
 const LEAST_PARTNERS: usize = 3;
+
+/// With this many, the nodes of a leaf have partners in common.
+const MANY_PARTNERS: usize = 12;
 
 pub struct Tiers {
     /// By node: the switches above it from the top down, as numbers.
@@ -88,8 +92,8 @@ fn distances<'a>(
         let is_plain =
             |it: &&Reading| !it.is_inside_node() && site.rail(it.from) == site.rail(it.to);
         let costs = || readings.iter().filter(is_plain).filter_map(Reading::cost);
-        let least = costs().reduce(f32::min)?;
-        let alike = costs().filter(|&cost| cost <= least + 5.0 * noise);
+        let typical = stats::median(costs())?;
+        let alike = costs().filter(|&cost| cost <= typical + 5.0 * noise);
         let (sum, count) = alike.fold((0.0, 0.0), |(sum, count), cost| (sum + cost, count + 1.0));
         let (a, b) = readings[0].nodes();
         Some((a, b, sum / count, noise / f32::sqrt(count)))
@@ -112,15 +116,15 @@ fn infer(site: &Site, sheet: &Sheet, noise: f32) -> Vec<usize> {
     }
     let is_nearest =
         |node: usize, cost: f32, error: f32| cost <= least[node] + (3.5 * error).max(LEAST_STEP);
-    let mut leaves = UnionFind::new(count);
-    let mut has_mate = vec![false; count];
+    let mut mates = vec![RoaringBitmap::new(); count];
     for (a, b, cost, error) in distances() {
         if is_nearest(a, cost, error) && is_nearest(b, cost, error) {
-            leaves.union(a, b);
-            (has_mate[a], has_mate[b]) = (true, true);
+            mates[a].insert(b as u32);
+            mates[b].insert(a as u32);
         }
     }
-    let mut leaves: Vec<usize> = leaves.into_labeling();
+    let has_mate = Vec::from_iter(mates.iter().map(|own| !own.is_empty()));
+    let mut leaves = connect(&mates, 2 * pairs >= MANY_PARTNERS * measured);
     let mut seen: BTreeMap<usize, BTreeMap<usize, Vec<f32>>> = BTreeMap::new();
     for (a, b, cost, _) in distances().filter(|&(a, b, ..)| has_mate[a] != has_mate[b]) {
         let (loner, other) = if has_mate[a] { (b, a) } else { (a, b) };
@@ -141,6 +145,20 @@ fn infer(site: &Site, sheet: &Sheet, noise: f32) -> Vec<usize> {
         }
     }
     leaves
+}
+
+/// Among many pairs, some far ones look near by chance. Their ends have no mate in common.
+fn connect(mates: &[RoaringBitmap], is_dense: bool) -> Vec<usize> {
+    let mut leaves = UnionFind::new(mates.len());
+    for (a, own) in mates.iter().enumerate() {
+        for b in own.iter().map(|b| b as usize).filter(|&b| a < b) {
+            let is_chance = || own.len().min(mates[b].len()) > 1 && own.is_disjoint(&mates[b]);
+            if !leaves.equiv(a, b) && !(is_dense && is_chance()) {
+                leaves.union(a, b);
+            }
+        }
+    }
+    leaves.into_labeling()
 }
 
 /// How much further it is between leaves than within one. None if there is only one.

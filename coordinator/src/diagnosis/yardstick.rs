@@ -21,6 +21,9 @@ const SAMPLED_PARTNERS: u32 = 24;
 /// From this many nodes on, two GPUs of a node are compared with the same two of the others.
 const NODES_FOR_POSITIONS: usize = 3;
 
+/// A class's values, by the leaf that both their ends are under, if any.
+type ByLeaf = BTreeMap<Option<usize>, Vec<f32>>;
+
 /// Readings of one class would be alike on a healthy fleet.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Class {
@@ -161,11 +164,18 @@ impl Yardstick {
         if symptom == Symptom::Slow {
             yardstick.floor = least_factor(&yardstick.likeness.site, sheet).ln();
         }
-        let mut classes: BTreeMap<Class, Vec<f32>> = BTreeMap::new();
+        let mut classes: BTreeMap<Class, ByLeaf> = BTreeMap::new();
         for reading in &yardstick.likeness.sample {
             if let Some(value) = yardstick.read(reading) {
                 let class = yardstick.likeness.class(reading, symptom);
-                classes.entry(class).or_default().push(value);
+                let (tiers, (a, b)) = (&yardstick.likeness.tiers, reading.nodes());
+                let leaf = tiers.leaf(a).filter(|_| a != b && tiers.share_leaf(a, b));
+                classes
+                    .entry(class)
+                    .or_default()
+                    .entry(leaf)
+                    .or_default()
+                    .push(value);
             }
         }
         let norm = |(class, values)| Some((class, yardstick.norm_of(class, values, sheet)?));
@@ -197,18 +207,23 @@ impl Yardstick {
         }
     }
 
-    fn norm_of(&self, class: Class, values: Vec<f32>, sheet: &Sheet) -> Option<f32> {
+    fn norm_of(&self, class: Class, by_leaf: ByLeaf, sheet: &Sheet) -> Option<f32> {
+        let values = || by_leaf.values().flatten().copied();
         match self.symptom {
             // What fails everywhere is no part's fault.
-            Symptom::Failing => values.into_iter().reduce(f32::min),
+            Symptom::Failing => values().reduce(f32::min),
             Symptom::Corrupt => Some(0.0),
             // Within one host, some pairs have no better path.
             Symptom::Odd if class.span == Span::InHost => None,
-            Symptom::Odd => usual_path(&values, &sheet.paths),
-            _ if sheet.is_local => stats::median(values),
+            Symptom::Odd => usual_path(&Vec::from_iter(values()), &sheet.paths),
+            _ if sheet.is_local => stats::median(values()),
             _ => {
                 let reach = (2.0 * self.likeness.jitter).max(0.8 * self.floor);
-                Some(stats::lowest_mode(values, reach))
+                // Each leaf counts once, so that a large slow one does not set the norm.
+                let modes = by_leaf
+                    .into_values()
+                    .map(|it| stats::lowest_mode(it, reach));
+                Some(stats::lowest_mode(modes.collect(), reach))
             }
         }
     }

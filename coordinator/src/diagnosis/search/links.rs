@@ -83,6 +83,7 @@ impl Search<'_> {
         suspect.ways = ways;
         suspect.is_plain = worst > 6.0 * self.yardstick.noise;
         (suspect.probes.iter_mut()).for_each(|probe| probe.1 = explained);
+        suspect.originals.clone_from(&suspect.probes);
         Some(suspect)
     }
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use fleetmark_proto::v1::Symptom;
 
-use self::graph::{Effect, Graph};
+use self::graph::{Edge, Effect, Graph};
 use super::{
     sheet::{self, Reading, Sheet, Trip},
     stats,
@@ -130,11 +130,23 @@ impl Search<'_> {
         edges.sort_by(|a, b| left(a).total_cmp(&left(b)));
         edges.retain(|&edge| graph.edges[edge].excess > -effect.excess / 2.0);
         let evidence = edges.iter().map(|&edge| graph.edges[edge].reading);
+        let original = |&edge: &usize| {
+            let Edge {
+                reading, excess, ..
+            } = &graph.edges[edge];
+            let by_others = self.yardstick.excess(reading)? - excess - effect.excess;
+            Some((reading.trip(), by_others))
+        };
         Suspect {
             ways: effect.ways,
             is_plain: effect.excess > self.bar(cut, PLAIN, effect.edges.len()),
             witnesses: graph.pairs(&edges),
             probes: Vec::new(),
+            originals: edges
+                .iter()
+                .take(KEPT_EVIDENCE)
+                .filter_map(original)
+                .collect(),
             ..lone(
                 part,
                 evidence.take(KEPT_EVIDENCE).collect(),
@@ -151,7 +163,7 @@ impl Search<'_> {
             if let Part::Port(place) = suspect.part {
                 let edges = inside.by_end.get(&place).into_iter().flatten();
                 let mut edges: Vec<_> = edges.map(|&edge| &inside.edges[edge]).collect();
-                let is_fair = |edge: &&graph::Edge| !self.blamed.contains(&edge.partner(place));
+                let is_fair = |edge: &&Edge| !self.blamed.contains(&edge.partner(place));
                 if edges.iter().any(is_fair) {
                     edges.retain(is_fair);
                 }
@@ -196,6 +208,7 @@ impl Search<'_> {
 
 /// A suspect that is retested just as it was first measured.
 fn lone(part: Part, evidence: Vec<Reading>, excess: f32, cut: f32) -> Suspect {
+    let probes = Vec::from_iter(evidence.iter().map(|it| (it.trip(), 0.0)));
     Suspect {
         part,
         ways: Ways::Both,
@@ -204,7 +217,8 @@ fn lone(part: Part, evidence: Vec<Reading>, excess: f32, cut: f32) -> Suspect {
         is_plain: true,
         is_guess: false,
         witnesses: 1,
-        probes: evidence.iter().map(|it| (it.trip(), 0.0)).collect(),
+        originals: probes.clone(),
+        probes,
         evidence,
         inside: Vec::new(),
         neighbour: None,

@@ -1,6 +1,6 @@
 //! How often the diagnosis names what was planted, beside two simple rules.
 
-use std::{collections::BTreeMap, fmt, ops::Range};
+use std::{collections::BTreeMap, fmt, ops::Range, sync::Mutex, thread};
 
 use fleetmark_proto::v1::{Pattern, Plan};
 
@@ -74,49 +74,64 @@ fn latencies(rig: &Rig) -> Vec<((Place, Place), f32)> {
     Vec::from_iter(cells.map(|(pair, cell)| (pair, cell.measurement.value())))
 }
 
-/// By judge. Each fleet that the diagnosis gets wrong is printed.
-fn compete(
-    seeds: Range<u64>,
-    most_nodes: usize,
-    pattern: Pattern,
-) -> BTreeMap<&'static str, Score> {
-    let mut scores: BTreeMap<_, Score> = BTreeMap::new();
+/// By judge.
+type Scores = BTreeMap<&'static str, Score>;
+
+fn compete(seeds: Range<u64>, most_nodes: usize, pattern: Pattern) -> Scores {
+    let (seeds, scores) = (Mutex::new(seeds), Mutex::new(Scores::new()));
     let plan = Plan {
         pattern: pattern.into(),
         ..rig::atomics()
     };
-    for seed in seeds {
-        let drawn = draw::fleet(seed, most_nodes, pattern == Pattern::All);
-        let rig = Rig::run(&drawn.text, plan.clone());
-        let planted = Vec::from_iter(drawn.planted.iter().map(|fault| fault.label.clone()));
-        let found = labels(rig.verdict());
-        let subset = match drawn.has_topology {
-            true => "Fleetmark, with a topology",
-            false => "Fleetmark, with no topology",
-        };
-        for judge in ["Fleetmark", subset] {
-            scores.entry(judge).or_default().add(&planted, &found);
+    let work = || {
+        for seed in std::iter::from_fn(|| seeds.lock().unwrap().next()) {
+            let drawn = draw::fleet(seed, most_nodes, pattern == Pattern::All);
+            let rig = Rig::run(&drawn.text, plan.clone());
+            let scores = &mut scores.lock().unwrap();
+            score_diagnosis(scores, &drawn, &rig);
+            score_rules(scores, &drawn, &rig);
         }
-        let missed = Vec::from_iter(planted.iter().filter(|it| !found.contains(it)));
-        let untrue = Vec::from_iter(found.iter().filter(|it| !planted.contains(it)));
-        if !missed.is_empty() || !untrue.is_empty() {
-            let fleet = Vec::from_iter(drawn.text.lines().take(8)).join(", ");
-            println!("{pattern:?}, {fleet}: missed {missed:?}, untrue {untrue:?}");
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().unwrap().get() {
+            scope.spawn(work);
         }
-        let cells = latencies(&rig);
-        let values = || cells.iter().map(|cell| f64::from(cell.1));
-        let least = values().fold(f64::INFINITY, f64::min);
-        let mean = values().sum::<f64>() / cells.len() as f64;
-        for (judge, limit) in [
-            ("Over 2.1 times the minimum", 2.1 * least),
-            ("Over the mean by 5%", 1.05 * mean),
-        ] {
-            let flagged = cells.iter().filter(|cell| f64::from(cell.1) > limit);
-            let flagged = Vec::from_iter(flagged.map(|cell| cell.0));
-            scores.entry(judge).or_default().add_flags(&drawn, &flagged);
-        }
+    });
+    scores.into_inner().unwrap()
+}
+
+/// Prints the fleet if the diagnosis got it wrong.
+fn score_diagnosis(scores: &mut Scores, drawn: &Drawn, rig: &Rig) {
+    let planted = Vec::from_iter(drawn.planted.iter().map(|fault| fault.label.clone()));
+    let found = labels(rig.verdict());
+    let subset = match drawn.has_topology {
+        true => "Fleetmark, with a topology",
+        false => "Fleetmark, with no topology",
+    };
+    for judge in ["Fleetmark", subset] {
+        scores.entry(judge).or_default().add(&planted, &found);
     }
-    scores
+    let missed = Vec::from_iter(planted.iter().filter(|it| !found.contains(it)));
+    let untrue = Vec::from_iter(found.iter().filter(|it| !planted.contains(it)));
+    if !missed.is_empty() || !untrue.is_empty() {
+        let fleet = Vec::from_iter(drawn.text.lines().take(8)).join(", ");
+        println!("{fleet}: missed {missed:?}, untrue {untrue:?}");
+    }
+}
+
+fn score_rules(scores: &mut Scores, drawn: &Drawn, rig: &Rig) {
+    let cells = latencies(rig);
+    let values = || cells.iter().map(|cell| f64::from(cell.1));
+    let least = values().fold(f64::INFINITY, f64::min);
+    let mean = values().sum::<f64>() / cells.len() as f64;
+    for (judge, limit) in [
+        ("Over 2.1 times the minimum", 2.1 * least),
+        ("Over the mean by 5%", 1.05 * mean),
+    ] {
+        let flagged = cells.iter().filter(|cell| f64::from(cell.1) > limit);
+        let flagged = Vec::from_iter(flagged.map(|cell| cell.0));
+        scores.entry(judge).or_default().add_flags(drawn, &flagged);
+    }
 }
 
 #[test]
@@ -136,17 +151,18 @@ fn accuracy_benchmark() {
     let (first, end) = seeds
         .split_once("..")
         .expect("FLEETMARK_SEEDS is as in 0..100");
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
-    let all = [Pattern::Quick, Pattern::All].map(|it| (it, compete(seeds.clone(), 256, it)));
-    println!("| Pairs | Judge | Faults named | Findings true | Healthy fleets accused |");
-    for (pattern, scores) in &all {
-        for (judge, score) in scores {
+    let seeds: Range<u64> = first.parse().unwrap()..end.parse().unwrap();
+    let all = [Pattern::Quick, Pattern::All].map(|pattern| {
+        let scores = compete(seeds.clone(), 256, pattern);
+        println!("| Pairs | Judge | Faults named | Findings true | Healthy fleets accused |");
+        for (judge, score) in &scores {
             let (named, true_findings) = (score.named, score.true_findings);
             let false_alarms = score.false_alarms;
             println!("| {pattern:?} | {judge} | {named} | {true_findings} | {false_alarms} |");
         }
-    }
-    for score in all.iter().map(|(_, scores)| &scores["Fleetmark"]) {
+        scores
+    });
+    for score in all.iter().map(|scores| &scores["Fleetmark"]) {
         assert!(score.named.percent() >= 99.0 && score.true_findings.percent() >= 99.0);
         assert!(score.false_alarms.percent() <= 1.0);
     }
