@@ -241,7 +241,11 @@ impl Engine {
         let Some(agent) = self.world.fleet.on_link(link) else {
             return;
         };
-        self.world.fleet[agent].heard = self.world.now;
+        let last_heard = std::mem::replace(&mut self.world.fleet[agent].heard, self.world.now);
+        // A stall that the stream survives can still have used up a short time-out.
+        if self.world.now - last_heard > self.heartbeat * 3 / 2 {
+            self.with_stage(|stage, world| stage.disturb(agent, world));
+        }
         match message {
             Arrive(arrive) => self.with_stage(|stage, world| stage.arrive(agent, arrive, world)),
             Report(report) => self.with_stage(|stage, world| stage.report(agent, report, world)),

@@ -38,7 +38,7 @@ fn random_plan(rng: &mut Rng) -> Plan {
 }
 
 /// Plants a fault and, unless it is for good, its cure. True if it may cost a cell.
-fn plant(sim: &mut Sim, rng: &mut Rng) -> bool {
+fn plant(sim: &mut Sim, rng: &mut Rng, has_time_to_spare: bool) -> bool {
     let (at, agent) = (ms(rng.u64(0..15_000)), rng.usize(0..sim.agents.len()));
     let most = rng.choice([100, 3000, 70_000]).unwrap();
     let lasts = ms(rng.u64(0..most));
@@ -67,18 +67,21 @@ fn plant(sim: &mut Sim, rng: &mut Rng) -> bool {
         Fault::KillCoordinator => false,
         Fault::Cancel | Fault::KillWorker(_) => true,
         Fault::KillAgent(_) if cure.is_none() => true,
+        // Shorter than a heartbeat's lateness, it goes unnoticed and counts as the job's own time.
+        Fault::Stall(..) if !has_time_to_spare => true,
         _ => lasts > secs(3),
     }
 }
 
 fn simulate(seed: u64) {
     let mut rng = Rng::with_seed(seed);
-    let mut sim = Sim::new(
+    let (nodes, specs, plan) = (
         random_fleet(&mut rng),
         rng.usize(1..3),
         random_plan(&mut rng),
-        seed,
     );
+    let has_time_to_spare = plan.timeout_ms > 5000;
+    let mut sim = Sim::new(nodes, specs, plan, seed);
     sim.repeats = rng.choice([0.0, 0.2]).unwrap();
     let broken = rng
         .choice([
@@ -95,7 +98,9 @@ fn simulate(seed: u64) {
         broken.filter(|_| is_hit).unwrap_or(Fate::Takes(time))
     });
     let faults = rng.usize(0..8);
-    let costly = (0..faults).filter(|_| plant(&mut sim, &mut rng)).count();
+    let costly = (0..faults)
+        .filter(|_| plant(&mut sim, &mut rng, has_time_to_spare))
+        .count();
     sim.run(ample());
     if costly == 0 && broken.is_none() && faults < 4 {
         let lost = sim

@@ -247,3 +247,16 @@ fn agents_that_come_back_one_by_one_are_all_waited_for() {
     sim.run(LOST_AFTER);
     assert_eq!(sim.checker.count(Status::Ok), 30);
 }
+
+#[test]
+fn a_stall_that_outlasts_a_short_time_out_but_not_the_stream_costs_nothing() {
+    let plan = Plan {
+        timeout_ms: 3000,
+        ..plan_of("gpu.pair")
+    };
+    let mut sim = Sim::new(fleet(2, 1), 1, plan, 0);
+    // Each stalls one direction at random.
+    (0..8).for_each(|_| sim.at(ms(50), Fault::Stall(1, secs(7))));
+    sim.run(secs(10));
+    assert_eq!(sim.checker.count(Status::Ok), 2);
+}
