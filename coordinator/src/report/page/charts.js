@@ -93,8 +93,8 @@ export function endpointChart(picture, width, goTo) {
   );
 }
 
-/** Of the sheets that differ from this one only in size. @param {Sheet} sheet @param {number} width */
-export function sizeChart(sheet, width) {
+/** Of the sheets that differ from this one only in size. @param {Picture} picture @param {number} width */
+export function sizeChart({ sheet, view }, width) {
   const sweep = (/** @type {number} */ at) =>
     sheetsOf(sheet.benchmark).filter((other) =>
       other.params.every(({ value }, index) => index === at || value === sheet.params[index]?.value),
@@ -102,7 +102,10 @@ export function sizeChart(sheet, width) {
   const at = sheet.params.findIndex(({ bytes }, index) => bytes !== null && sweep(index).length > 1);
   if (at < 0) return null;
   const sheets = sweep(at).sort((a, b) => (a.params[at].bytes ?? 0) - (b.params[at].bytes ?? 0));
-  const points = sheets.flatMap((other, index) => spreadsOf(other).map((spread) => ({ ...spread, index })));
+  // On one axis with the links inside a node, the network would lie flat.
+  const points = sheets
+    .flatMap((other, index) => spreadsOf(other).map((spread) => ({ ...spread, index })))
+    .filter(({ name }) => (name === REACHES.inside) === (view.key === "inside"));
   if (points.length === 0) return null;
   const labels = sheets.map((other) => other.params[at].value);
   const typicals = points.map(({ typical }) => typical);

@@ -50,7 +50,7 @@ function endsOf({ kind, subjects, nodes }) {
   if (parts.every(([node]) => places.has(node))) {
     return parts.map(([node, gpu]) => endOf({ node, gpu: gpu ? Number(gpu) : null }));
   }
-  const rail = kind === "switch" ? subjects[0]?.match(/(?::|rail ?)(\d+)/)?.[1] : undefined;
+  const rail = kind === "switch" ? subjects[0]?.match(/:(\d+)$/)?.[1] : undefined;
   const known = nodes.flatMap((node) => places.get(node) ?? []);
   return known.map((node) => ({ node, rail: rail ? Number(rail) : null }));
 }
@@ -86,8 +86,8 @@ async function evidence(finding, sheet) {
   const [views, nodes] = [viewsOf(sheet), new Set(ends.map(({ node }) => node))];
   const rails = new Set(ends.map(({ rail }) => rail));
   const rail = rails.size === 1 ? ends[0].rail : null;
-  const keys = [finding.kind === "link" && nodes.size === 1 ? "inside" : `rail ${rail}`];
-  const view = views.find(({ key }) => keys.includes(key)) ?? views[0];
+  const best = finding.kind === "link" && nodes.size === 1 ? "inside" : `rail ${rail}`;
+  const view = views.find(({ key }) => key === best) ?? views[0];
   const picture = await loadPicture(sheet, view);
   const { rows, columns } = view;
   const blocks = new Set([...nodes].map((node) => Math.floor(node / (columns.block || 1))));
@@ -115,7 +115,8 @@ export class Explorer {
   caption = h("p");
   panel = h("aside", { class: "panel", "aria-live": "polite", "aria-label": "The chosen square" });
   footnote = h("p", { class: "quiet", id: "fidelity" });
-  charts = h("div");
+  endpoints = h("div");
+  sizes = h("div");
   heatmap = new Heatmap((square) => this.describe(square));
   element = h(
     "section",
@@ -123,9 +124,9 @@ export class Explorer {
     h("h2", {}, "Cells", simulatedMark()),
     this.choosers,
     this.caption,
-    h("div", { class: "explorer" }, this.heatmap.element, this.panel),
+    h("div", { class: "explorer" }, this.heatmap.element, this.panel, this.endpoints),
     this.footnote,
-    this.charts,
+    this.sizes,
   );
   /** Counts requests, so that a slow one does not undo a later one. */
   request = 0;
@@ -173,12 +174,12 @@ export class Explorer {
     this.footnote.textContent = fidelity(picture);
     this.described = "";
     this.heatmap.show(picture);
-    const width = this.charts.clientWidth;
     const goTo = (/** @type {Square} */ square) => {
       this.heatmap.goTo(square);
       this.reveal();
     };
-    refill(this.charts, endpointChart(picture, width, goTo), sizeChart(sheet, width));
+    refill(this.endpoints, endpointChart(picture, this.endpoints.clientWidth, goTo));
+    refill(this.sizes, sizeChart(picture, this.sizes.clientWidth));
     this.element.ariaBusy = "false";
   }
 

@@ -12,6 +12,8 @@ const HOSTILE = "</script><img src=x onerror=alert(1)><!--script-->{title}";
 const SLOW_LINK = `n${nodes - 1}:0 → n0:0`;
 /** The colour of "2× worse", which only the slow link has. */
 const SLOW_LINK_COLOUR = [0xbd, 0x3f, 0x14];
+/** In a larger fleet, the slow link shares its spot with the corrupting GPU, which is worse. */
+const HAS_OWN_SPOT = nodes <= 256;
 
 /** @param {Page} page */
 async function settled(page) {
@@ -20,8 +22,10 @@ async function settled(page) {
 }
 
 /** @param {Page} page @param {string} name */
-function screenshot(page, name) {
-  return page.screenshot({ path: file.replace(/\.html$/, `-${name}.png`), fullPage: true });
+async function screenshot(page, name) {
+  if (!process.env.REPORT_PAGES) return;
+  await page.evaluate(() => scrollTo(0, 0));
+  await page.screenshot({ path: file.replace(/\.html$/, `-${name}.png`), fullPage: true });
 }
 
 /** Where the slow link's colour is, in the canvas. @param {Page} page */
@@ -75,6 +79,7 @@ const CHECKS = {
 
   async "one slow link shows when zoomed out, and a click finds it"(page) {
     const { x, y, pixels } = await slowSpot(page);
+    if (!HAS_OWN_SPOT) return assert.equal(pixels, 0);
     assert.ok(pixels >= 4, `${pixels} pixels`);
     await page.locator(".heatmap").click({ position: { x: x + 0.5, y: y + 0.5 } });
     await shows(page, ".panel details[open]", SLOW_LINK);
@@ -103,6 +108,7 @@ const CHECKS = {
     await page.keyboard.press("ArrowLeft");
     const zoomed = await slowSpot(page);
     assert.ok(zoomed.pixels > 2 * before.pixels);
+    await page.locator(".heatmap").scrollIntoViewIfNeeded();
     const box = await page.locator(".heatmap").boundingBox();
     assert.ok(box);
     await page.mouse.move(box.x + 200, box.y + 200);
@@ -111,7 +117,7 @@ const CHECKS = {
     await page.mouse.up();
     assert.equal((await slowSpot(page)).pixels, 0);
     await page.keyboard.press("0");
-    assert.ok((await slowSpot(page)).pixels > 0);
+    assert.equal((await slowSpot(page)).pixels > 0, HAS_OWN_SPOT);
   },
 
   async "parameters, views and benchmarks can be chosen"(page) {

@@ -25,7 +25,11 @@ fn check(sample: Sample, html: &str) {
 fn the_page_works_in_a_browser() {
     // The last is too wide for a spot to each square, and too large to keep whole.
     for nodes in [6, 64, 256] {
-        let sample = Sample { nodes, ..SMALL };
+        let sample = Sample {
+            nodes,
+            sizes: 2,
+            ..SMALL
+        };
         check(sample, &sample.render(Budget::DEFAULT));
     }
 }
