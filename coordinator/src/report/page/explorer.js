@@ -170,7 +170,7 @@ export class Explorer {
     this.offerChoices(picture);
     const lines = view.columns.block > 0 && new Set(report.nodes.map(({ topology }) => topology)).size > 1;
     const explanation = `${view.explanation}${lines ? " Lines separate switches." : ""}`;
-    refill(this.caption, h("b", {}, sheet.summary), ` Values: ${sheet.meaning}. ${explanation}`);
+    refill(this.caption, h("b", {}, sheet.summary), h("br"), `Values: ${sheet.meaning}. ${explanation}`);
     this.footnote.textContent = fidelity(picture);
     this.described = "";
     this.heatmap.show(picture);

@@ -84,7 +84,7 @@ export function verdict(open) {
     h("h2", {}, `Verdict: ${headline}`, simulatedMark()),
     failure && h("pre", {}, failure),
     abridged(findings, 12, cards),
-    ...notes.map((note) => h("p", { class: "quiet" }, note)),
+    ...notes.map((note) => h("p", { class: "quiet" }, `Note: ${note}`)),
     retested > 0 && h("details", { class: "quiet" }, h("summary", {}, title), retestTable(retests, true)),
   );
 }
