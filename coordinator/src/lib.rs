@@ -1,10 +1,12 @@
 //! Benchmarks a fleet.
 
 mod cli;
+mod compare;
 mod diagnosis;
 mod engine;
 #[cfg(all(any(test, fuzzing), target_os = "linux"))]
 pub mod fuzz;
+mod export;
 mod layout;
 mod report;
 mod schedule;

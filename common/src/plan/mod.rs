@@ -2,6 +2,7 @@
 
 mod checks;
 pub mod limits;
+mod narrow;
 pub mod spelling;
 mod stages;
 mod sweeps;
@@ -17,6 +18,7 @@ use crate::v1::{Benchmark, Plan, Selection, Spec};
 
 pub use self::{
     checks::{check, check_pair},
+    narrow::narrow,
     stages::stages,
 };
 use self::{spelling::quoted, sweeps::Grid};

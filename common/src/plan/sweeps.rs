@@ -82,13 +82,13 @@ pub fn lacks_all_needs(benchmark: &Benchmark, plan: &[Sweep], selection: &[Sweep
     needs.peek().is_some() && !needs.any(is_set)
 }
 
-fn sets(key: &str, benchmark: &Benchmark, parameter: &Parameter) -> bool {
+pub fn sets(key: &str, benchmark: &Benchmark, parameter: &Parameter) -> bool {
     let (scope, name) = split_key(key);
     spelling::same(name, &parameter.name) && scope.is_none_or(|s| covers(s, &benchmark.name))
 }
 
 /// The values under the most specific key that sets the parameter. A repeated key adds values.
-fn narrowest<'a>(
+pub fn narrowest<'a>(
     sweeps: &'a [Sweep],
     benchmark: &Benchmark,
     parameter: &Parameter,
@@ -103,7 +103,7 @@ fn narrowest<'a>(
 }
 
 /// Canonical values, each once, and at least one.
-fn read(
+pub fn read(
     written: &[&String],
     benchmark: &Benchmark,
     parameter: &Parameter,

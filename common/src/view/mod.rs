@@ -1,6 +1,6 @@
 //! What the programs print as data, as text or as JSON.
 
-mod heatmap;
+pub mod heatmap;
 pub mod json;
 mod listings;
 pub mod outcome;
@@ -10,7 +10,7 @@ mod screen;
 pub mod specs;
 pub mod spread;
 pub mod summary;
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
 mod trace;

@@ -6,7 +6,7 @@ use clap::Args;
 
 use super::Format;
 
-#[derive(Args, Debug, Clone, Copy)]
+#[derive(Args, Debug, Clone, Copy, Default)]
 pub struct Output {
     /// How to print
     #[arg(long, value_name = "text|json", default_value = "text")]

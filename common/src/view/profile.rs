@@ -6,6 +6,7 @@ use std::{
     io::{self, Write},
 };
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{
@@ -25,14 +26,14 @@ pub struct FleetProfile {
 }
 
 /// The `profile` of a JSON document.
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 pub struct KernelTable<'a> {
     backends: &'a BTreeSet<String>,
     /// The greatest total first.
     kernels: Vec<Kernel<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, JsonSchema)]
 struct Kernel<'a> {
     name: &'a str,
     count: u64,

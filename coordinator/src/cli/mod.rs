@@ -2,7 +2,9 @@
 
 mod client;
 mod diagnose;
+mod compare;
 mod exit;
+mod export;
 mod follow;
 mod interrupt;
 #[cfg(target_os = "linux")]
@@ -81,6 +83,10 @@ enum Command {
     Report(report::Report),
     /// Find what is at fault in pair results from any tool
     Diagnose(diagnose::Diagnose),
+    /// Write a run for another program: JSON, CSV, SVG, JUnit, Prometheus and more
+    Export(export::Export),
+    /// Say what is faster, slower or the same between two runs
+    Compare(compare::Compare),
 }
 
 #[derive(Args)]
@@ -163,6 +169,8 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         }
         Command::Report(report) => report.execute().await?,
         Command::Diagnose(diagnose) => return diagnose.execute(),
+        Command::Compare(compare) => return compare.execute().await,
+        Command::Export(export) => export.execute().await?,
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {
             let agents = Client::connect(at).await?.agents().await?;

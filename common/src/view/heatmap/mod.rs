@@ -2,6 +2,7 @@
 
 mod axis;
 mod draw;
+pub mod picture;
 mod shade;
 
 use crate::v1::{Benchmark, Better, Layout, Spec, Status};

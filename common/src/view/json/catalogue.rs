@@ -1,6 +1,7 @@
 //! Benchmarks and their parameters.
 
 use crate::v1::{self, ParameterKind};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -8,13 +9,14 @@ use super::word;
 use crate::view::specs;
 
 /// A benchmark's description of itself.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Benchmark {
     pub name: String,
     pub summary: String,
     pub unit: String,
     /// The statistic that a cell's value is, in words.
     pub headline: String,
+    /// `lower` or `higher`.
     pub better: String,
     pub scope: String,
     pub on_gpu: bool,
@@ -40,7 +42,7 @@ impl From<&v1::Benchmark> for Benchmark {
 
 /// A parameter, with `choices` if it is a choice, `min` and `max` if it is a number, and `max`
 /// bytes if it is text.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Parameter {
     pub name: String,
     pub help: String,
@@ -68,7 +70,7 @@ impl From<&v1::Parameter> for Parameter {
 }
 
 /// One benchmark with one value for every parameter.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Spec {
     pub benchmark: String,
     pub params: Map<String, Value>,

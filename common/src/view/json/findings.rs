@@ -1,12 +1,13 @@
 //! A verdict's findings.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{present, word};
 use crate::v1;
 
 /// One cause, and the evidence for it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Finding {
     pub kind: String,
     /// The part; a link's two ends; or the candidates that the data cannot tell apart.

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use crate::v1;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{present, word};
 
 /// An agent, as the coordinator knows it now.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Agent {
     pub name: String,
     pub state: String,
@@ -35,7 +36,7 @@ impl From<&v1::Agent> for Agent {
 }
 
 /// A node, as it was when a run was submitted.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Node {
     pub name: String,
     pub absent: bool,
@@ -61,7 +62,7 @@ impl From<&v1::Node> for Node {
 }
 
 /// A node's hardware and libraries.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Inventory {
     pub hostname: String,
     pub boot_id: String,
@@ -92,7 +93,7 @@ impl From<&v1::Inventory> for Inventory {
 }
 
 /// A GPU, or a MIG slice of one.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     pub uuid: String,
     pub pci_address: String,
@@ -118,7 +119,7 @@ impl From<&v1::Gpu> for Gpu {
 }
 
 /// A PCIe link, now and at most.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PcieLink {
     pub generation: u32,
     pub max_generation: u32,
@@ -138,7 +139,7 @@ impl From<v1::PcieLink> for PcieLink {
 }
 
 /// What may explain a GPU's result. Null is what could not be read.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct GpuConditions {
     pub sm_clock_mhz: Option<u32>,
     pub memory_clock_mhz: Option<u32>,
@@ -166,7 +167,7 @@ impl From<v1::GpuConditions> for GpuConditions {
 }
 
 /// A network interface, or one port of an RDMA device.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Nic {
     pub name: String,
     pub rdma: bool,

@@ -4,6 +4,8 @@ mod catalogue;
 mod findings;
 mod fleet;
 mod results;
+#[cfg(test)]
+pub(super) mod schema;
 
 use std::io::{self, Write};
 
@@ -15,7 +17,7 @@ pub use self::{
     catalogue::{Benchmark, Spec},
     findings::Finding,
     fleet::{Agent, Node},
-    results::{Cell, Endpoint, Run},
+    results::{Cell, Endpoint, Run, Stats},
 };
 use super::{Digest, FleetProfile, specs};
 
@@ -86,6 +88,7 @@ pub(super) fn write_run(
     };
     let no_verdict = v1::Verdict::default();
     let verdict = digest.verdict.as_ref().unwrap_or(&no_verdict);
+    let benchmarks = layout.benchmarks.iter().map(Benchmark::from);
     let mut results = results.peekable();
     let is_planned =
         |result: &Result<v1::CellResult>| !matches!(result, Ok(cell) if cell.retest > 0);
@@ -101,6 +104,7 @@ pub(super) fn write_run(
             verdict.findings.iter().map(Finding::from).map(Ok),
         )?
         .list("nodes", layout.nodes.iter().map(Node::from).map(Ok))?
+        .list("benchmarks", benchmarks.map(Ok))?
         .list("results", planned.map(|result| result.map(cell)))?
         .list("retests", results.map(|result| result.map(cell)))?
         .field("profile", &digest.profile.as_ref().map(FleetProfile::table))?
@@ -122,7 +126,7 @@ fn present(text: impl Into<String>) -> Option<String> {
 }
 
 /// The contract's word for an enum's value: `FAILURE_WRONG_VALUE` is `wrong-value`.
-pub(super) fn word(wire_name: &str, prefix: &str) -> String {
+pub fn word(wire_name: &str, prefix: &str) -> String {
     match wire_name.trim_start_matches(prefix) {
         "UNSPECIFIED" => "unknown".into(),
         name => name.to_ascii_lowercase().replace('_', "-"),

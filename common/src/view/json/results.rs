@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::v1;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -10,9 +11,10 @@ use super::{Spec, fleet::GpuConditions, present, word};
 use crate::view::{outcome, words};
 
 /// A run, without its results. Times are in RFC 3339, and null until they have happened.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub id: u32,
+    /// `queued`, `running`, `finished`, `cancelled` or `failed`.
     pub state: String,
     pub simulated: bool,
     pub label: Option<String>,
@@ -58,7 +60,7 @@ impl From<&v1::Run> for Run {
 }
 
 /// Counts of cells.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Coverage {
     pub planned: u64,
     pub ok: u64,
@@ -72,15 +74,18 @@ pub struct Coverage {
 }
 
 /// One row of `results`.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cell {
     pub benchmark: String,
     pub params: Map<String, Value>,
     pub from: Endpoint,
     pub to: Option<Endpoint>,
+    /// `ok`, `skipped`, `failed`, `timeout`, `lost` or `cancelled`.
     pub status: String,
+    /// If it failed: `wrong-value`, `crash`, `unreachable` or `error`.
     pub failure: Option<String>,
     pub reason: Option<String>,
+    /// The benchmark's headline statistic. Null unless the status is `ok`.
     pub value: Option<f32>,
     pub unit: String,
     pub path: Option<String>,
@@ -131,7 +136,7 @@ impl Cell {
 }
 
 /// A node, or one of its GPUs.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Endpoint {
     pub node: String,
     pub gpu: Option<u32>,
@@ -144,7 +149,7 @@ impl From<v1::Endpoint> for Endpoint {
 }
 
 /// A cell's samples. A statistic that is not a finite number is written as null.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Stats {
     pub count: u32,
     pub min: Option<f32>,

@@ -161,3 +161,12 @@ fn an_interrupted_document_does_not_pass_for_a_whole_one() {
     assert_eq!(printing.unwrap_err().to_string(), "cut off");
     assert!(serde_json::from_slice::<Value>(&out).is_err());
 }
+
+#[test]
+fn a_run_has_exactly_the_fields_of_its_schema() {
+    let document = parse(&Sample::new(2, 0, Scope::Pair, &["add"]));
+    let schema = view::json::schema::of_run();
+    let keys = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
+    assert_eq!(keys(&document), keys(&schema["properties"]));
+    assert_eq!(document["benchmarks"][0]["better"], "lower");
+}

@@ -1,0 +1,80 @@
+//! `coordinator compare`.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use clap::Args;
+
+use super::{
+    exit::Exit,
+    output::Output,
+    source::{Place, Source},
+};
+use crate::{
+    compare::{self, Pairing, Side},
+    view::{Format, Screen},
+};
+
+const EXIT_STATUS: &str = "\
+Exit status:
+  0  no regression
+  1  something is slower, or fails that worked
+  2  bad usage or input
+  3  the runs share nothing
+  4  coordinator unreachable, or access refused";
+
+#[derive(Args)]
+#[command(after_help = EXIT_STATUS)]
+pub struct Compare {
+    /// The baseline: a run's number, or a file from `export --format json`
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// The run to judge against it, likewise
+    #[arg(value_name = "B")]
+    after: PathBuf,
+    /// A change this small does not count, however clear it is
+    #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
+    tolerance: f32,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    at: Place,
+}
+
+fn percent(text: &str) -> Result<f32> {
+    let number = text.trim_end_matches('%').trim().parse().ok();
+    number
+        .filter(|number| (0.1..=1000.0).contains(number))
+        .context("write a percentage from 0.1 to 1000")
+}
+
+impl Compare {
+    pub async fn execute(self) -> Result<Exit> {
+        let inputs = [(Side::Before, self.before), (Side::After, self.after)];
+        let id = |path: &PathBuf| path.to_str()?.parse::<u32>().ok();
+        let mut source = match inputs.iter().any(|(_, input)| id(input).is_some()) {
+            true => Some(Source::open(self.at).await?),
+            false => None,
+        };
+        let mut pairing = Pairing::default();
+        for (side, input) in inputs {
+            let Some((id, source)) = id(&input).zip(source.as_mut()) else {
+                compare::read_file(&mut pairing, side, &input)?;
+                continue;
+            };
+            ensure!(id > 0, "runs are numbered from 1");
+            let (run, layout) = (source.run(id).await?, source.layout(id).await?);
+            compare::read_run(&mut pairing, side, &run, &layout, source.results(id))?;
+        }
+        let comparison = compare::judge(pairing, self.tolerance);
+        self.output.print(|out, format| match format {
+            Format::Json => comparison.write_json(out),
+            Format::Text => comparison.write_text(out, Screen::of_stdout()),
+        })?;
+        Ok(match comparison.cells.compared {
+            0 => Exit::Incomplete,
+            _ if comparison.is_regression() => Exit::Findings,
+            _ => Exit::Complete,
+        })
+    }
+}

@@ -1,0 +1,77 @@
+//! Robust statistics of shifts. A shift is the logarithm of how many times worse a cell has become.
+
+/// The chance of a false alarm that each kind of test may have, over a whole comparison.
+pub const ALARM: f64 = 0.002;
+const SAMPLED_PAIRS: usize = 8192;
+
+/// The standard deviation of the bulk, even if half the values have moved together. This is
+/// Rousseeuw and Croux's Qn: from the first quartile of the distances between values.
+pub fn scale(values: &[f32]) -> f32 {
+    let count = values.len();
+    let mut pairs = Vec::new();
+    if count < 2 {
+        return 0.0;
+    } else if count * count / 2 <= SAMPLED_PAIRS {
+        pairs.extend((0..count).flat_map(|i| (0..i).map(move |j| (i, j))));
+    } else {
+        let mut random = fastrand::Rng::with_seed(0);
+        pairs.extend((0..SAMPLED_PAIRS).map(|_| (random.usize(..count), random.usize(..count))));
+    }
+    let mut distances: Vec<_> = pairs
+        .iter()
+        .map(|&(i, j)| (values[i] - values[j]).abs())
+        .collect();
+    let quartile = distances.len() / 4;
+    2.22 * nth(&mut distances, quartile)
+}
+
+/// The standard deviation of the values around the centre, for two crowds widen `scale` too.
+pub fn scale_around_centre(values: &mut [f32]) -> f32 {
+    let rough = scale(values);
+    let centre = centre(values, rough);
+    let distances = values.iter().map(|value| f64::from(value - centre).abs());
+    let near = distances.filter(|&distance| distance <= 3.5 * f64::from(rough));
+    let (count, squares) = near.fold((0_u32, 0.0), |(count, sum), d| (count + 1, sum + d * d));
+    match count {
+        0..4 => rough,
+        _ => (squares / f64::from(count - 1)).sqrt() as f32,
+    }
+}
+
+fn nth(values: &mut [f32], rank: usize) -> f32 {
+    *values.select_nth_unstable_by(rank, f32::total_cmp).1
+}
+
+/// The median. Between two in the middle, it is the point nearest to `anchor`.
+pub fn median_near(values: &mut [f32], anchor: f32) -> Option<f32> {
+    let last = values.len().checked_sub(1)?;
+    Some(anchor.clamp(nth(values, last / 2), nth(values, last.div_ceil(2))))
+}
+
+/// The shift that the fleet has in common. One slow node in three moves most cells, so the median
+/// is believed only if the 30% of cells nearest to no change agree with it.
+pub fn centre(values: &mut [f32], scale: f32) -> f32 {
+    let Some(median) = median_near(values, 0.0) else {
+        return 0.0;
+    };
+    let last = values.len() - 1;
+    let edge = last * 3 / 10;
+    let modest = 0.0_f32.clamp(nth(values, edge), nth(values, last - edge));
+    if (median - modest).abs() <= scale {
+        median
+    } else {
+        modest
+    }
+}
+
+/// How many standard deviations chance does not reach in so many tries.
+pub fn deviations(tries: usize) -> f32 {
+    (2.0 * (tries.max(1) as f64 / ALARM).ln()).sqrt() as f32
+}
+
+/// A bound on the chance that `hits` of `cells` stray, if each does so at `rate`.
+pub fn chance(hits: usize, cells: usize, rate: f64) -> f64 {
+    let term =
+        |hit: usize| (rate * cells.saturating_sub(hit).max(1) as f64 / (hit + 1) as f64).ln();
+    (0..hits).map(term).sum::<f64>().exp()
+}
