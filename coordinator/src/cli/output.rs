@@ -3,12 +3,12 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::ensure;
-use fleetmark_proto::v1::{Layout, RunState};
+use fleetmark_proto::v1::Layout;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::EnvFilter;
 
 use super::{exit::Exit, source::Source};
-use crate::view::{self, Digest, FleetProfile, Screen, Trace, TraceArg};
+use crate::view::{self, Screen, Trace, TraceArg};
 pub use crate::view::{Output, say};
 
 /// Where a run goes once it is to be printed.
@@ -41,13 +41,7 @@ impl Printer {
         let run = source.run(id).await?;
         let layout = source.layout(run.id).await?;
         self.check(run.id, &layout)?;
-        let profile = is_profiled(&layout).then(|| FleetProfile::merge(source.profiles(run.id)));
-        let profile = profile.transpose()?;
-        let verdict = match run.state() {
-            RunState::Finished | RunState::Cancelled => Some(source.verdict(run.id).await?),
-            _ => None,
-        };
-        let digest = Digest { verdict, profile };
+        let digest = source.digest(&run, &layout).await?;
         let screen = Screen::of_stdout();
         self.output.print(|out, format| {
             let results = &mut source.results(run.id);
@@ -61,7 +55,7 @@ impl Printer {
     }
 }
 
-fn is_profiled(layout: &Layout) -> bool {
+pub fn is_profiled(layout: &Layout) -> bool {
     layout.plan.as_ref().is_some_and(|plan| plan.profile)
 }
 

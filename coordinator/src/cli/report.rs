@@ -3,17 +3,13 @@
 use std::path::PathBuf;
 
 use clap::Args;
-use fleetmark_proto::v1::RunState;
 
 use super::{
     LATEST,
     output::say,
     source::{Place, Source},
 };
-use crate::{
-    report::{Budget, Destination, Subject},
-    view::{Digest, FleetProfile},
-};
+use crate::report::{Budget, Destination, Subject};
 
 #[derive(Args)]
 pub struct Report {
@@ -40,15 +36,7 @@ pub async fn write(source: &mut Source, id: u32, path: Option<PathBuf>) -> anyho
     let path = path.unwrap_or_else(|| format!("fleetmark-{}.html", run.id).into());
     let destination = Destination::open(&path)?;
     let layout = source.layout(run.id).await?;
-    let is_profiled = layout.plan.as_ref().is_some_and(|plan| plan.profile);
-    let profile = is_profiled.then(|| FleetProfile::merge(source.profiles(run.id)));
-    let digest = Digest {
-        profile: profile.transpose()?,
-        verdict: match run.state() {
-            RunState::Queued | RunState::Running => None,
-            _ => Some(source.verdict(run.id).await?),
-        },
-    };
+    let digest = source.digest(&run, &layout).await?;
     let subject = Subject {
         run: &run,
         layout: &layout,

@@ -5,12 +5,18 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use fleetmark_proto::{
     default_state_dir,
-    v1::{CellResult, JobProfile, Layout, Run, Verdict},
+    v1::{CellResult, JobProfile, Layout, Run, RunState, Verdict},
 };
 use tokio::{runtime::Handle, task::block_in_place};
 
-use super::client::{Client, Remote};
-use crate::store::Store;
+use super::{
+    client::{Client, Remote},
+    output::is_profiled,
+};
+use crate::{
+    store::Store,
+    view::{Digest, FleetProfile},
+};
 
 /// Where runs are kept.
 #[derive(Args)]
@@ -71,6 +77,22 @@ impl Source {
             Self::Stored(store) => Ok(store.verdict(id)?),
             Self::Served(client) => client.verdict(id).await,
         }
+    }
+
+    /// The run's verdict once it has ended, and its profile if it asked for one.
+    pub async fn digest(&mut self, run: &Run, layout: &Layout) -> anyhow::Result<Digest> {
+        let profile = is_profiled(layout).then(|| FleetProfile::merge(self.profiles(run.id)));
+        Ok(Digest {
+            profile: profile.transpose()?,
+            verdict: match run.state() {
+                RunState::Finished | RunState::Cancelled => Some(self.verdict(run.id).await?),
+                // It says why, if it is the diagnosis that failed.
+                RunState::Failed => {
+                    Some(self.verdict(run.id).await?).filter(|verdict| !verdict.failure.is_empty())
+                }
+                _ => None,
+            },
+        })
     }
 
     /// The plan's cells, and after them the retests.

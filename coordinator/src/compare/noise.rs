@@ -2,6 +2,8 @@
 
 /// The chance of a false alarm that each kind of test may have, over a whole comparison.
 pub const ALARM: f64 = 0.002;
+/// How many standard deviations a crowd of values reaches from its middle.
+const CROWD: f32 = 3.5;
 const SAMPLED_PAIRS: usize = 8192;
 
 /// The standard deviation of the bulk, even if half the values have moved together. This is
@@ -30,7 +32,7 @@ pub fn scale_around_centre(values: &mut [f32]) -> f32 {
     let rough = scale(values);
     let centre = centre(values, rough);
     let distances = values.iter().map(|value| f64::from(value - centre).abs());
-    let near = distances.filter(|&distance| distance <= 3.5 * f64::from(rough));
+    let near = distances.filter(|&distance| distance <= f64::from(CROWD * rough));
     let (count, squares) = near.fold((0_u32, 0.0), |(count, sum), d| (count + 1, sum + d * d));
     match count {
         0..4 => rough,
@@ -48,19 +50,23 @@ pub fn median_near(values: &mut [f32], anchor: f32) -> Option<f32> {
     Some(anchor.clamp(nth(values, last / 2), nth(values, last.div_ceil(2))))
 }
 
-/// The shift that the fleet has in common. One slow node in three moves most cells, so the median
-/// is believed only if the 30% of cells nearest to no change agree with it.
+/// The shift that the fleet has in common. One slow node in three moves most cells, so this is
+/// the median of the crowd that has moved least, among crowds of 30% or more.
 pub fn centre(values: &mut [f32], scale: f32) -> f32 {
-    let Some(median) = median_near(values, 0.0) else {
+    let Some(last) = values.len().checked_sub(1) else {
         return 0.0;
     };
-    let last = values.len() - 1;
     let edge = last * 3 / 10;
     let modest = 0.0_f32.clamp(nth(values, edge), nth(values, last - edge));
-    if (median - modest).abs() <= scale {
-        median
-    } else {
-        modest
+    let reach = CROWD * scale;
+    let below = values.iter().filter(|&&v| v < modest - reach).count();
+    let above = values.iter().filter(|&&v| v > modest + reach).count();
+    match last.checked_sub(below + above) {
+        Some(span) => modest.clamp(
+            nth(values, below + span / 2),
+            nth(values, below + span.div_ceil(2)),
+        ),
+        None => modest,
     }
 }
 

@@ -181,7 +181,8 @@ fn a_slower_node_is_said_once_even_if_it_is_in_most_cells() {
 #[test]
 fn a_gpu_a_direction_and_a_link_are_told_apart() {
     let is_link = |a: End, b: End| [a.min(b), a.max(b)] == [(2, 1), (9, 1)];
-    let cases: [(&dyn Fn(End, End) -> bool, _, _); 4] = [
+    type Hit<'a> = &'a dyn Fn(End, End) -> bool;
+    let cases: [(Hit, _, _); 4] = [
         (
             &|from, to| from == (5, 1) || to == (5, 1),
             Kind::Gpu,

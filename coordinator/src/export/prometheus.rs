@@ -125,7 +125,7 @@ fn write_run(metrics: &mut Metrics, Subject { run, .. }: &Subject) -> Result<()>
 
 /// Without a verdict there is no count, since a zero would read as healthy.
 fn write_findings(metrics: &mut Metrics, subject: &Subject) -> Result<()> {
-    if subject.digest.verdict.is_none() {
+    if !subject.has_verdict() {
         return Ok(());
     }
     metrics.begin("run_findings", "Findings in the run's verdict.")?;

@@ -30,7 +30,7 @@ pub fn write(out: &mut dyn Write, subject: &Subject) -> Result<()> {
             }
         }
     }
-    if subject.digest.verdict.is_none() {
+    if !subject.has_verdict() {
         writeln!(out, "# This run has no verdict.")?;
     } else if drains.is_empty() {
         writeln!(out, "# No node to drain.")?;

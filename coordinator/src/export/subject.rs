@@ -114,6 +114,13 @@ impl Subject {
         }
     }
 
+    pub fn has_verdict(&self) -> bool {
+        self.digest
+            .verdict
+            .as_ref()
+            .is_some_and(|verdict| verdict.failure.is_empty())
+    }
+
     pub fn findings(&self) -> &[Finding] {
         self.digest
             .verdict

@@ -1,4 +1,4 @@
-//! Where a page goes. A file is replaced in one step, so nobody reads half of one.
+//! Where a page or an export goes. A file is replaced in one step, so nobody reads half of one.
 
 use std::{
     fs::{self, File, Permissions},
@@ -9,6 +9,8 @@ use std::{
 
 use anyhow::{Context, Result};
 use tempfile::NamedTempFile;
+
+use crate::view::{Output, buffered};
 
 pub enum Destination {
     Stdout,
@@ -43,19 +45,23 @@ impl Destination {
     }
 
     pub fn write(self, page: &[u8]) -> Result<()> {
+        self.stream(|out| Ok(out.write_all(page)?))
+    }
+
+    /// If `write` fails, a file stays as it was.
+    pub fn stream(self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         match self {
-            Self::Stdout => match io::stdout().write_all(page) {
-                Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-                written => written.context("cannot write to stdout"),
-            },
-            Self::Stream(mut file, path) => file.write_all(page).with_context(|| failure(&path)),
-            Self::File(path) => replace(&path, page).with_context(|| failure(&path)),
+            Self::Stdout => Output::default().print(|out, _| write(out)),
+            Self::Stream(mut file, path) => {
+                buffered(&mut file, write).with_context(|| failure(&path))
+            }
+            Self::File(path) => replace(&path, write).with_context(|| failure(&path)),
         }
     }
 }
 
 fn failure(path: &Path) -> String {
-    format!("cannot write the report {}", path.display())
+    format!("cannot write {}", path.display())
 }
 
 /// As readable as the file that it will replace, or as any new file.
@@ -66,9 +72,9 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
         .tempfile_in(path.parent().unwrap_or(path))
 }
 
-fn replace(path: &Path, page: &[u8]) -> io::Result<()> {
+fn replace(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
     let mut draft = draft_beside(path)?;
-    draft.write_all(page)?;
+    buffered(&mut draft, write)?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;
     Ok(())

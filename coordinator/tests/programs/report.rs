@@ -28,7 +28,7 @@ fn a_report_is_the_same_from_a_folder_and_a_server_and_exits_zero_whatever_the_r
     assert!(
         refused
             .stderr
-            .contains("cannot write the report no-such-folder/page.html")
+            .contains("cannot write no-such-folder/page.html")
     );
     fleet.with_state("report 2").with_code(2);
 
