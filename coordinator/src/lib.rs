@@ -4,9 +4,9 @@ mod cli;
 mod compare;
 mod diagnosis;
 mod engine;
+mod export;
 #[cfg(all(any(test, fuzzing), target_os = "linux"))]
 pub mod fuzz;
-mod export;
 mod layout;
 mod report;
 mod schedule;

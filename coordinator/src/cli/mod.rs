@@ -1,8 +1,8 @@
 //! The `coordinator` program's command line.
 
 mod client;
-mod diagnose;
 mod compare;
+mod diagnose;
 mod exit;
 mod export;
 mod follow;
