@@ -45,6 +45,9 @@ pub struct Evidence {
     pub cleared: usize,
 }
 
+/// A benchmark's series, each with its spec and reach.
+type Family<'a> = Vec<(usize, Reach, &'a Series)>;
+
 pub fn gather(pairing: &Pairing, rules: Rules) -> Vec<Evidence> {
     let mut families: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (&(spec, reach), series) in &pairing.series {
@@ -56,7 +59,7 @@ pub fn gather(pairing: &Pairing, rules: Rules) -> Vec<Evidence> {
                 .push((spec, reach, series));
         }
     }
-    let gather = |((name, unit), family): ((&String, &String), Vec<(usize, Reach, &Series)>)| {
+    let gather = |((name, unit), family): ((&String, &String), Family)| {
         let described = pairing.descriptions.get(name);
         let mut evidence = Evidence {
             spec: family[0].0,
