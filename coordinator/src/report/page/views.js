@@ -225,7 +225,7 @@ export async function loadPicture(sheet, view) {
  * The worst square among those that `wanted` accepts.
  * @param {Picture} picture @param {(row: number, column: number) => boolean} wanted
  */
-export function worstSquare({ sheet, view, shades, readings }, wanted) {
+export function worstSquare({ sheet, view, shades, readings, cells }, wanted) {
   // Past this many of one shade, any will do.
   const compared = 20000;
   let worst = 1;
@@ -239,7 +239,12 @@ export function worstSquare({ sheet, view, shades, readings }, wanted) {
       squares.push([row, column]);
     }
   }
-  const scored = squares.map((square) => ({ square, score: severity(sheet, readings(square)[0]) }));
+  const scored = squares.map((square) => {
+    const [reading] = readings(square);
+    // Of faults that are alike, one whose reason was kept says more.
+    const hasReason = reading.value === null && cells(square).some(({ status }) => status === reading.status);
+    return { square, score: severity(sheet, reading) + Number(hasReason) };
+  });
   return scored.sort((a, b) => b.score - a.score).at(0);
 }
 
