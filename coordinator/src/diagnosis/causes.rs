@@ -198,12 +198,11 @@ impl Causes {
 
     /// Drops what another cause explains: a link at a bad end, and doubt that has been settled.
     fn absorb(&mut self) {
-        let ends = |part: &Part| match *part {
-            Part::Node(node) => Some(Place::new(node, None)),
-            _ => gpu_in(part),
-        };
-        let blamed: BTreeMap<Place, Part> =
-            BTreeMap::from_iter(self.0.keys().filter_map(|it| Some((ends(it)?, it.clone()))));
+        let blamed: BTreeMap<Place, Part> = BTreeMap::from_iter(
+            self.0
+                .keys()
+                .filter_map(|it| Some((end_of(it)?, it.clone()))),
+        );
         let mut moves = Vec::new();
         for (part, charges) in &self.0 {
             let places = match part {
@@ -223,6 +222,14 @@ impl Causes {
         for (part, owner) in moves {
             self.merge(&[part], owner);
         }
+    }
+}
+
+/// The node or GPU that a part is, or is beside.
+pub fn end_of(part: &Part) -> Option<Place> {
+    match *part {
+        Part::Node(node) => Some(Place::new(node, None)),
+        _ => gpu_in(part),
     }
 }
 

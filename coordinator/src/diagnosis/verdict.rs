@@ -19,9 +19,12 @@ const NAMED_BENCHMARKS: usize = 5;
 
 pub fn write(site: &Site, circumstances: &Circumstances, cases: &[Case]) -> Verdict {
     let mut causes = Causes::default();
+    let is_acquitted = |case: &&Case| case.suspect.is_guess && case.standing == Standing::Cleared;
+    let acquitted = cases.iter().filter(is_acquitted).map(|it| &it.suspect.part);
+    let acquitted = BTreeSet::from_iter(acquitted.filter_map(causes::end_of));
     for case in cases {
         if let Some(charge) = charge(site, case) {
-            causes.charge(case.inquiry.part(case.sheet, case.suspect), charge);
+            causes.charge(blame(case, &acquitted), charge);
         }
     }
     for (&place, absence) in &circumstances.absences {
@@ -50,6 +53,21 @@ pub fn write(site: &Site, circumstances: &Circumstances, cases: &[Case]) -> Verd
         findings: causes.into_iter().map(finding).collect(),
         notes,
         failure: String::new(),
+    }
+}
+
+/// A lone bad pair is its link's fault after all, once its ends have done well in a retest.
+fn blame(case: &Case, acquitted: &BTreeSet<Place>) -> Part {
+    let is_acquitted =
+        |end: &Place| acquitted.contains(end) || acquitted.contains(&Place::new(end.node(), None));
+    let is_link = match &case.suspect.part {
+        _ if case.suspect.is_guess || case.suspect.witnesses > 1 || case.sheet.is_local => false,
+        Part::Undecided(ends) => ends.iter().all(is_acquitted),
+        part => causes::end_of(part).as_ref().is_some_and(is_acquitted),
+    };
+    match case.suspect.evidence.first().filter(|_| is_link) {
+        Some(it) => Part::Link(it.from.min(it.to), it.from.max(it.to)),
+        None => case.inquiry.part(case.sheet, case.suspect),
     }
 }
 

@@ -267,6 +267,7 @@ fn least_factor(site: &Site, sheet: &Sheet) -> f32 {
         (true, true) if !sheet.benchmark.holds_host => 1.15,
         (true, _) => 1.5,
         (false, false) if site.is_crowded() => 4.0,
+        (false, false) if has_hosts && is_brief => 1.4,
         (false, false) if has_hosts => 1.3,
         (false, _) => 1.1,
     }

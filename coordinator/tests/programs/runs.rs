@@ -68,7 +68,8 @@ fn cancel_ends_the_run_and_its_workers() {
 fn an_expected_node_that_never_comes_has_lost_cells() {
     let fleet = Fleet::serving("--lost-after 5s --expect a,b,ghost");
     let _agents = fleet.agents(["a", "b"]);
-    let run = fleet.client(SUBMIT).with_code(3).json();
+    let run = fleet.client(SUBMIT).with_code(1).json();
+    assert_eq!(run["findings"][0]["subjects"][0], "ghost");
     let (lost, rest): (Vec<_>, Vec<_>) = cells(&run, "tcp")
         .into_iter()
         .partition(|cell| cell.touches("ghost"));

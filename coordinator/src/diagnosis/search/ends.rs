@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use fleetmark_proto::v1::Symptom;
+
 use super::{
     PARTNERS, SUSPICIOUS, Search,
     graph::{Effect, Graph},
@@ -79,7 +81,7 @@ impl Search<'_> {
     }
 
     pub(super) fn is_about_speed(&self) -> bool {
-        self.yardstick.symptom == fleetmark_proto::v1::Symptom::Slow
+        self.yardstick.symptom == Symptom::Slow
     }
 
     /// Its trips with good partners: those that it has met, and others of its rail if they are few.

@@ -1,6 +1,6 @@
 //! Simulated fleets through the real engine, with retests.
 
-use fleetmark_proto::v1::{Pace, Pattern, Plan, Status, Sweep, Symptom};
+use fleetmark_proto::v1::{Endpoint, Pace, Pair, Pattern, Plan, Status, Sweep, Symptom};
 
 use super::{
     labels,
@@ -73,6 +73,31 @@ fn two_nodes_that_cannot_reach_each_other_are_one_link() {
             summary.contains("no simulated address answered"),
             "{summary}"
         );
+    }
+}
+
+#[test]
+fn a_retest_with_other_partners_settles_what_one_pair_leaves_undecided() {
+    let end = |node: usize| {
+        Some(Endpoint {
+            node: format!("sim{node}"),
+            gpu: None,
+        })
+    };
+    let plan = Plan {
+        pattern: Pattern::Listed.into(),
+        pairs: Vec::from([0, 2, 4, 6].map(|node| Pair {
+            a: end(node),
+            b: end(node + 1),
+        })),
+        ..atomics()
+    };
+    for (part, label) in [
+        ("node = 'sim3'", "node sim3"),
+        ("link = ['sim2', 'sim3']", "link sim2 sim3"),
+    ] {
+        let fleet = format!("nodes = 8\ngpus = 1\n[[fault]]\nkind = 'slow'\n{part}");
+        assert_eq!(labels(Rig::run(&fleet, plan.clone()).verdict()), [label]);
     }
 }
 

@@ -74,10 +74,7 @@ impl Rig {
         };
         rig.boot();
         let known = rig.engine.fleet();
-        let mut nodes = known.nodes(&[]);
-        for node in &mut nodes {
-            node.topology = node.labels.get("topology").cloned().unwrap_or_default();
-        }
+        let nodes = known.nodes(&[]);
         rig.layout = Arc::new(layout::build(plan, nodes, known.catalogue().to_vec()).unwrap());
         rig.submit();
         rig
