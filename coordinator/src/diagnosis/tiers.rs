@@ -153,7 +153,7 @@ fn connect(mates: &[RoaringBitmap], is_dense: bool) -> Vec<usize> {
     for (a, own) in mates.iter().enumerate() {
         for b in own.iter().map(|b| b as usize).filter(|&b| a < b) {
             let is_chance = || own.len().min(mates[b].len()) > 1 && own.is_disjoint(&mates[b]);
-            if !leaves.equiv(a, b) && !(is_dense && is_chance()) {
+            if !(leaves.equiv(a, b) || is_dense && is_chance()) {
                 leaves.union(a, b);
             }
         }

@@ -12,7 +12,7 @@ impl SmallDisk {
         fs::create_dir(&path).unwrap();
         let mut mount = Command::new("mount");
         mount
-            .args(["-t", "tmpfs", "-o", "size=2m", "tmpfs"])
+            .args(["-t", "tmpfs", "-o", "size=2m,mode=700", "tmpfs"])
             .arg(&path);
         Process::start(&mut mount).wait().with_code(0);
         Self(path)
