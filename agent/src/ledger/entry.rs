@@ -98,8 +98,8 @@ impl Entry {
     }
 
     pub fn end(&mut self, ending: Ending) -> Action {
-        self.state = State::Ended(ending);
-        self.open_exchange = None;
+        let exchange = self.open_exchange.take().map(|open| open.exchange);
+        self.state = State::Ended(Ending { exchange, ..ending });
         self.report()
     }
 

@@ -84,6 +84,6 @@ pub fn ending(cause: Cause, reason: &str) -> Ending {
     Ending {
         cause: cause.into(),
         reason: text::reason(reason),
-        cell: None,
+        ..Ending::default()
     }
 }

@@ -189,6 +189,10 @@ impl Attempt {
     ) {
         vet::shorten(&mut ending.reason);
         let cause = ending.cause();
+        // It waited for a release that had been sent, so the stream to it has stalled.
+        if cause == Cause::Timeout && ending.exchange.is_some_and(|open| open < self.exchange) {
+            self.disturb(rank);
+        }
         let name = roster.name(self.due.job.place(rank));
         let mut ending = Ending::new(rank, &name, ending);
         if let (Cause::Timeout, Some(late)) = (cause, self.late_for_exchange(roster)) {

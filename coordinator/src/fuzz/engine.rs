@@ -146,6 +146,7 @@ pub fn seed() -> Vec<u8> {
                 measurement,
             }],
             ending: Some(Ending {
+                exchange: Some(0),
                 cause: Cause::Exited.into(),
                 reason: "x".into(),
                 cell: Some(2),

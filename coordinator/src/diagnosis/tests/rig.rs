@@ -169,6 +169,7 @@ impl Rig {
                 seat: start.seat,
                 cells,
                 ending: Some(Ending {
+                    exchange: None,
                     cause: cause.into(),
                     reason,
                     cell: None,

@@ -1,4 +1,5 @@
-//! Random fleets under random faults. `FLEETMARK_SEEDS=FIRST..END` chooses the seeds.
+//! Random fleets under random faults. `FLEETMARK_SEEDS=FIRST..END` chooses the seeds, and
+//! `FLEETMARK_TRACE=1` prints their faults.
 
 use std::{panic, time::Duration};
 
@@ -61,6 +62,9 @@ fn plant(sim: &mut Sim, rng: &mut Rng, has_time_to_spare: bool) -> bool {
         15 if rng.bool() => (Fault::Cancel, None),
         _ => (Fault::KillWorker(agent), None),
     };
+    if std::env::var_os("FLEETMARK_TRACE").is_some() {
+        eprintln!("{at:?}: {fault:?}, for {lasts:?}");
+    }
     sim.at(at, fault);
     cure.inspect(|&cure| sim.at(at + lasts, cure));
     match fault {
@@ -117,10 +121,12 @@ fn every_seed_keeps_the_promises() {
     let (first, end) = seeds
         .split_once("..")
         .expect("FLEETMARK_SEEDS is FIRST..END");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
-        assert!(
-            panic::catch_unwind(|| simulate(seed)).is_ok(),
-            "to replay: FLEETMARK_SEEDS={seed}..{} cargo test --workspace every_seed",
+    let seeds = first.parse().unwrap()..end.parse().unwrap();
+    let failed = seeds.filter(|&seed| panic::catch_unwind(|| simulate(seed)).is_err());
+    let failed: Vec<u64> = failed.take(10).collect();
+    if let Some(seed) = failed.first() {
+        panic!(
+            "seeds {failed:?} fail; to replay: FLEETMARK_SEEDS={seed}..{} cargo test --workspace every_seed",
             seed + 1
         );
     }

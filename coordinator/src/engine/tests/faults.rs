@@ -260,3 +260,23 @@ fn a_stall_that_outlasts_a_short_time_out_but_not_the_stream_costs_nothing() {
     sim.run(secs(10));
     assert_eq!(sim.checker.count(Status::Ok), 2);
 }
+
+#[test]
+fn a_release_that_never_came_is_not_held_against_the_node() {
+    let plan = Plan {
+        timeout_ms: 3000,
+        ..plan_of("gpu.pair")
+    };
+    let mut sim = Sim::new(fleet(2, 1), 1, plan, 0);
+    sim.at(
+        ms(50),
+        Fault::Cut {
+            agent: 1,
+            up: false,
+            down: true,
+        },
+    );
+    sim.at(secs(5), Fault::Mend(1));
+    sim.run(secs(15));
+    assert_eq!(sim.checker.count(Status::Ok), 2);
+}

@@ -139,6 +139,7 @@ impl Worker {
             cause: cause.into(),
             reason: format!("{cause:?}"),
             cell: self.current_cell().map(|cell| cell.id),
+            exchange: self.is_in_exchange.then_some(self.exchanges),
         });
     }
 

@@ -24,8 +24,10 @@ impl Sim {
     fn send(&mut self, agent: usize, message: agent_message::Kind) {
         use agent_message::Kind::{Arrive, Hello, Report};
         let state = &self.agents[agent];
-        let may_speak = !state.is_frozen && (state.is_welcomed || matches!(message, Hello(_)));
+        let may_speak = state.is_welcomed || matches!(message, Hello(_));
         if let Some(link) = state.link.filter(|_| may_speak) {
+            // A stream never loses one message and carries the next.
+            self.links[link.0 as usize].is_cut[0] |= state.is_frozen;
             let is_work = matches!(message, Arrive(_) | Report(_));
             self.messages += usize::from(is_work);
             self.transmit(link, 0, is_work, || {
