@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use fleetmark_common::view::words;
 use fleetmark_proto::v1::{Finding, FindingKind, Gpu, Inventory, Layout, Nic, Symptom};
 
 /// A port's errors count from this many, if that is also this many times its peers' usual count.
@@ -134,8 +135,8 @@ fn missing_gpus(alike: &[Member], found: &mut Vec<Finding>) {
             continue;
         }
         let shortfall = format!(
-            "{name} has {} GPUs where {peers} of its like have {full}",
-            has.len()
+            "{name} has {} where {peers} of its like have {full}",
+            words::counted(has.len() as u64, "GPU")
         );
         let advice = "Check `nvidia-smi` and `dmesg` there.";
         let gone: Vec<_> = complete

@@ -15,6 +15,9 @@ use crate::{
 /// Past this many, pairs are only counted. A link is then the least of the fleet's troubles.
 const MAX_PAIRS: usize = 10_000;
 
+/// So few breaches are laid to their links, however small the fleet.
+const FEW_CELLS: u64 = 4;
+
 type Pair = (Place, Place);
 
 #[derive(Clone, Copy, Default)]
@@ -34,12 +37,13 @@ impl Tally {
         }
     }
 
-    fn is_mostly_past(&self) -> bool {
-        2 * self.past > self.cells
+    /// A lower bar would blame a healthy endpoint for having drawn distant partners.
+    fn is_nearly_all_past(&self) -> bool {
+        10 * self.past >= 9 * self.cells
     }
 }
 
-/// One spec's cells.
+/// One spec's cells, either between nodes or inside them.
 #[derive(Default)]
 struct Record {
     all: Tally,
@@ -51,7 +55,7 @@ struct Record {
 #[derive(Default)]
 pub struct Limits {
     /// By spec.
-    limited: BTreeMap<u32, (Bounds, Record)>,
+    limited: BTreeMap<u32, (Bounds, [Record; 2])>,
 }
 
 impl Limits {
@@ -61,7 +65,7 @@ impl Limits {
         let bounds = limits::bounds(limits, &layout.specs, &layout.benchmarks).unwrap_or_default();
         let limited = (0..)
             .zip(bounds)
-            .filter_map(|(spec, bounds)| Some((spec, (bounds?, Record::default()))));
+            .filter_map(|(spec, bounds)| Some((spec, (bounds?, Default::default()))));
         Self {
             limited: limited.collect(),
         }
@@ -69,11 +73,12 @@ impl Limits {
 
     pub fn add(&mut self, batch: &Batch) {
         for cell in &batch.cells {
-            let (Some((bounds, record)), Some(value)) =
+            let (Some((bounds, records)), Some(value)) =
                 (self.limited.get_mut(&cell.spec), cell.measurement.value)
             else {
                 continue;
             };
+            let record = &mut records[usize::from(batch.places.0.node() == batch.places.1.node())];
             let limit = if value > bounds.max {
                 bounds.max
             } else {
@@ -104,20 +109,23 @@ impl Limits {
 
     /// Adds a finding for each breach that `findings` do not explain already.
     pub fn extend(&self, layout: &Layout, findings: &mut Vec<Finding>) {
-        for (bounds, record) in self.limited.values() {
+        let records = (self.limited.values())
+            .flat_map(|(bounds, both)| both.iter().map(move |one| (bounds, one)));
+        for (bounds, record) in records {
             let judge = Judge {
                 layout,
                 bounds: *bounds,
             };
             let nodes: BTreeSet<usize> = record.places.keys().map(|place| place.node()).collect();
             let past: Vec<Place> = (record.places.iter())
-                .filter(|(_, tally)| tally.is_mostly_past())
+                .filter(|(_, tally)| tally.is_nearly_all_past())
                 .map(|(&place, _)| place)
                 .collect();
-            if record.all.is_mostly_past()
-                && nodes.len() > 1
-                && 2 * past.len() > record.places.len()
-            {
+            let explained = past.iter().map(|place| record.places[place].past).sum();
+            let scattered = record.all.past.saturating_sub(explained);
+            let is_widespread = 2 * past.len() > record.places.len()
+                || scattered > FEW_CELLS.max(record.all.cells / 10);
+            if is_widespread && nodes.len() > 1 {
                 let names: Vec<String> = nodes
                     .iter()
                     .map(|&node| layout.nodes[node].name.clone())
@@ -177,7 +185,7 @@ impl Judge<'_> {
             let siblings = record
                 .places
                 .range(whole)
-                .map(|(_, tally)| tally.is_mostly_past());
+                .map(|(_, tally)| tally.is_nearly_all_past());
             let is_node = place.gpu().is_none()
                 || siblings.clone().count() > 1 && siblings.into_iter().all(|past| past);
             let (kind, name) = if is_node {
@@ -341,6 +349,12 @@ mod tests {
             ["Undecided n0 n1 n2 n3 n4 n5"]
         );
         assert!(findings(|_, _| 10.0, Vec::new()).is_empty());
+    }
+
+    #[test]
+    fn a_limit_that_only_distant_pairs_miss_blames_no_node() {
+        let value = |a: usize, b: usize| if a / 2 == b / 2 { 9.0 } else { 11.0 };
+        assert_eq!(findings(value, Vec::new()), ["Undecided n0 n1 n2 n3 n4 n5"]);
     }
 
     #[test]

@@ -59,11 +59,9 @@ impl Diagnose {
         let topology = self.topology.as_deref().map(topology::read).transpose()?;
         let table = read_text_within(&self.file, MAX_FILE_MIB).and_then(|text| table::parse(&text));
         let table = table.with_context(|| self.file.display().to_string())?;
-        let (rows, nodes, blank) = (
-            table.rows.len() as u64,
-            table.nodes.len() as u64,
-            table.blank,
-        );
+        let (rows, nodes) = (table.rows.len() as u64, table.nodes.len() as u64);
+        let is_complete =
+            table.blank == 0 && table.rows.iter().all(|row| row.reading != Reading::Failed);
         let verdict = judge(table, self.better, &topology.unwrap_or_default())?;
         self.output.print(|out, format| match format {
             Format::Json => json::Envelope::open(out)?
@@ -88,15 +86,19 @@ impl Diagnose {
                 )?)
             }
         })?;
-        Ok(match (verdict.findings.is_empty(), blank) {
+        Ok(match (verdict.findings.is_empty(), is_complete) {
             (false, _) => Exit::Findings,
-            (true, 0) => Exit::Complete,
-            (true, _) => Exit::Incomplete,
+            (true, true) => Exit::Complete,
+            (true, false) => Exit::Incomplete,
         })
     }
 }
 
 fn judge(table: Table, better: Better, topology: &Topology) -> anyhow::Result<Verdict> {
+    let stated = table.better.as_deref().unwrap_or_default();
+    if Better::from_str(stated, true).is_ok_and(|stated| stated != better) {
+        bail!("the file's `better` column says {stated}, and --better says the opposite");
+    }
     let layout = lay_out(&table, better, topology);
     let index: HashMap<&str, usize> = layout
         .nodes

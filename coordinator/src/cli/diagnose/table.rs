@@ -74,6 +74,8 @@ pub struct Table {
     /// Rows that have no value.
     pub blank: u64,
     pub benchmark: Option<String>,
+    /// What its `better` column says, if it has one.
+    pub better: Option<String>,
     pub simulated: bool,
 }
 
@@ -95,14 +97,7 @@ pub fn parse(text: &str) -> anyhow::Result<Table> {
             .with_context(|| format!("line {line}"))?;
     }
     reader.marks.check()?;
-    ensure!(
-        reader
-            .table
-            .rows
-            .iter()
-            .any(|row| row.reading != Reading::Failed),
-        "it has no row with a value"
-    );
+    ensure!(!reader.table.rows.is_empty(), "it has no row with a value");
     Ok(reader.table)
 }
 
@@ -290,6 +285,9 @@ impl Reader {
                 quoted(now),
                 quoted(first)
             );
+        }
+        if self.table.better.is_none() {
+            self.table.better = self.columns.field(fields, "better").map(str::to_owned);
         }
         if self.table.benchmark.is_none() {
             self.table.benchmark = first[0].clone().filter(|name| !name.is_empty());

@@ -80,3 +80,21 @@ fn a_sparse_file_blames_what_it_can_and_leaves_the_rest_undecided() {
         .collect();
     assert_eq!(named, ["Node k4", "Undecided k7 k8"]);
 }
+
+#[test]
+fn a_file_that_says_which_way_is_better_is_not_read_the_other_way() {
+    let judged = |better| {
+        judge(
+            parse("from,to,value,better\na,b,1,Lower").unwrap(),
+            better,
+            &Topology::new(),
+        )
+    };
+    assert!(judged(Better::Lower).is_ok());
+    assert!(
+        judged(Better::Higher)
+            .unwrap_err()
+            .to_string()
+            .contains("the opposite")
+    );
+}

@@ -97,7 +97,7 @@ impl Search<'_> {
             let mut partners = edges.map(|&edge| graph.edges[edge].partner(end));
             let is_inside = end.node() == other.node();
             partners.any(|it| it != other && !self.blamed.contains(&it))
-                || is_inside && self.yardstick.likeness.site.nodes.len() > 1
+                || is_inside && self.yardstick.likeness.site.nodes.len() > 2
         };
         let doubtful = [(a, b), (b, a)].into_iter();
         let doubtful = doubtful.filter(|&(end, other)| !is_vouched_for(end, other));

@@ -204,3 +204,16 @@ fn a_coordinator_that_restarts_in_mid_retest_goes_on_to_the_same_verdict() {
         assert_eq!(retested(&rig), cells, "each retest ends once");
     }
 }
+
+#[test]
+fn a_slow_node_of_two_is_not_taken_for_the_link_between_its_gpus() {
+    let rig = Rig::run(
+        "nodes = 2\ngpus = 2\n[[fault]]\nkind = 'slow'\nnode = 'sim1'",
+        atomics(),
+    );
+    let labels = labels(rig.verdict());
+    assert!(
+        !labels.is_empty() && labels.iter().all(|it| !it.starts_with("link")),
+        "{labels:?}"
+    );
+}
