@@ -13,6 +13,7 @@ import tempfile
 import time
 import tomllib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
@@ -46,10 +47,17 @@ def idle_connections(_program: Path, access: Path, stack: ExitStack) -> None:
     host, port = fields["address"].rsplit(":", 1)
     tls = ssl.create_default_context(cadata=fields["certificate"])
     tls.set_alpn_protocols(["h2"])
-    for _ in range(CONNECTIONS):
+
+    def connect(_: int) -> ssl.SSLSocket:
         plain = socket.create_connection((host, int(port)), timeout=30)
         secure = tls.wrap_socket(plain, server_hostname="fleetmark")
-        stack.enter_context(secure).sendall(GREETING)
+        secure.sendall(GREETING)
+        return secure
+
+    # A busy coordinator takes a while to answer each, so they come side by side.
+    with ThreadPoolExecutor(64) as pool:
+        for connection in pool.map(connect, range(CONNECTIONS)):
+            stack.enter_context(connection)
 
 
 def seconds(program: Path, nodes: int, bystander: Bystander) -> float:
@@ -81,7 +89,7 @@ def seconds(program: Path, nodes: int, bystander: Bystander) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("coordinator", type=Path)
-    parser.add_argument("--nodes", type=int, default=192)
+    parser.add_argument("--nodes", type=int, default=160)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
