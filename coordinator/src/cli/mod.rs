@@ -2,7 +2,7 @@
 
 mod client;
 mod compare;
-mod diagnose;
+pub(crate) mod diagnose;
 mod exit;
 mod export;
 mod follow;

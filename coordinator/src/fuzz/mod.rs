@@ -11,10 +11,13 @@ use fleetmark_proto::{
 use prost::Message;
 
 use crate::{
-    cli::request::{pairs_file, plan_file},
+    cli::{
+        diagnose,
+        request::{pairs_file, plan_file},
+    },
     hostlist, layout,
     plan::written,
-    simulated, testing,
+    simulated, testing, topology,
 };
 
 /// A parser that must not panic, and inputs to start from.
@@ -58,6 +61,8 @@ pub fn targets() -> Vec<Target> {
             fleet_file,
             vec![include_str!("../../../examples/faulty-fleet.toml").into()],
         ),
+        (topology_file, vec!["SwitchName=a Nodes=n[1-2] # x\nswitchname=b \\\n Switches=a".into()]),
+        (pair_results, vec!["Title\nfrom;to;value (us);status\na:0;b:1;\"1.200,5\";ok\nb:1;c:0;;timeout\nc:0;a:0;9;".into()]),
         (engine::hear, vec![engine::seed()]),
     ]
 }
@@ -123,6 +128,16 @@ fn pairs(input: &[u8]) {
                 .iter()
                 .all(|pair| crate::plan::check_pair(pair).is_ok())
         );
+    }
+}
+
+fn topology_file(input: &[u8]) {
+    let _ = topology::parse(&String::from_utf8_lossy(input));
+}
+
+fn pair_results(input: &[u8]) {
+    if let Ok(table) = diagnose::table::parse(&String::from_utf8_lossy(input)) {
+        let _ = diagnose::judge(table, diagnose::Better::Lower, &topology::Topology::new());
     }
 }
 

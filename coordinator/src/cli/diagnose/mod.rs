@@ -1,6 +1,6 @@
 //! `coordinator diagnose`: a verdict on pair results from any tool.
 
-mod table;
+pub mod table;
 #[cfg(test)]
 mod tests;
 
@@ -49,7 +49,7 @@ pub struct Diagnose {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Better {
+pub enum Better {
     Lower,
     Higher,
 }
@@ -94,7 +94,7 @@ impl Diagnose {
     }
 }
 
-fn judge(table: Table, better: Better, topology: &Topology) -> anyhow::Result<Verdict> {
+pub fn judge(table: Table, better: Better, topology: &Topology) -> anyhow::Result<Verdict> {
     let stated = table.better.as_deref().unwrap_or_default();
     if Better::from_str(stated, true).is_ok_and(|stated| stated != better) {
         bail!("the file's `better` column says {stated}, and --better says the opposite");
