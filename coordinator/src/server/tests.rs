@@ -121,11 +121,9 @@ async fn the_cells_of_a_run_that_died_with_its_agents_are_written_off() {
             .agents
             .is_empty()
     );
-    let run = client
-        .get_run(v1::RunRequest { id: 1 })
-        .await
-        .unwrap()
-        .into_inner();
+    let changes = client.watch(v1::RunRequest { id: 1 }).await.unwrap();
+    let changes: tonic::Result<Vec<_>> = changes.into_inner().collect().await;
+    let run = changes.unwrap().pop().unwrap();
     assert_eq!(
         (run.state(), run.coverage.unwrap().cancelled),
         (RunState::Cancelled, 6)
