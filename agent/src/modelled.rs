@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 pub use crate::convert::catalogue;
 use crate::{
     agent::Agent,
-    link::Dialer,
+    link::{Credentials, Dialer},
     worker::{Event, Order, Port, Workers, ending},
 };
 
@@ -33,7 +33,7 @@ pub async fn run(
     model: Arc<dyn Model>,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let dialer = Dialer::new(Some(access_file), None);
+    let dialer = Dialer::new(Credentials::File(Some(access_file)), None);
     Ok(Agent::new(hello, Modelled(model)).run(dialer, stop).await?)
 }
 

@@ -19,7 +19,7 @@ use tracing_subscriber::EnvFilter;
 use crate::{
     agent::Agent,
     convert,
-    link::{Dialer, Refusal},
+    link::{Credentials, Dialer, Refusal},
     options::Options,
     survey::{self, Findings},
     worker::Processes,
@@ -69,6 +69,10 @@ pub fn runtime() -> io::Result<Runtime> {
 }
 
 async fn serve(name: String, options: &Options) -> anyhow::Result<()> {
+    let credentials = match options.access_on_stdin {
+        true => access_from_stdin().context("cannot read the access from stdin")?,
+        false => Credentials::File(options.access.clone()),
+    };
     let stop = stop_request(options.until_stdin_closes).context("cannot listen for signals")?;
     tokio::pin!(stop);
     let site = options.site();
@@ -81,9 +85,17 @@ async fn serve(name: String, options: &Options) -> anyhow::Result<()> {
     }
     findings.log();
     let hello = hello(name, options, &findings);
-    let dialer = Dialer::new(options.access.clone(), options.address.clone());
+    let dialer = Dialer::new(credentials, options.address.clone());
     let workers = Processes::new(site, findings.inventory.gpus);
     Ok(Agent::new(hello, workers).run(dialer, stop).await?)
+}
+
+fn access_from_stdin() -> anyhow::Result<Credentials> {
+    let mut line = String::new();
+    io::stdin().read_line(&mut line)?;
+    // The parser's own text could quote the token.
+    let access = serde_json::from_str(&line).map_err(|_| anyhow!("none came"))?;
+    Ok(Credentials::Given(access))
 }
 
 fn hello(name: String, options: &Options, findings: &Findings) -> Hello {

@@ -31,6 +31,9 @@ pub struct Options {
     /// Leave when stdin closes, so as not to outlive the program that holds its other end
     #[arg(long, hide = true)]
     pub(crate) until_stdin_closes: bool,
+    /// Take the access from stdin's first line, as JSON, so as to need no shared file
+    #[arg(long, hide = true)]
+    pub(crate) access_on_stdin: bool,
 }
 
 impl Options {

@@ -124,7 +124,10 @@ impl Scene {
         let (stop, stopped) = oneshot::channel();
         let agent = Agent::new(Hello::default(), Model);
         let stopped = async { stopped.await.unwrap_or_default() };
-        let agent = tokio::spawn(agent.run(Dialer::new(Some(file), None), stopped));
+        let agent = tokio::spawn(agent.run(
+            Dialer::new(crate::link::Credentials::File(Some(file)), None),
+            stopped,
+        ));
         Self {
             streams,
             stop,

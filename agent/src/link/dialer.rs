@@ -68,17 +68,36 @@ impl From<Status> for Setback {
     }
 }
 
+/// Where an agent gets its access.
+#[derive(Clone)]
+pub enum Credentials {
+    /// That file, or else the default one.
+    File(Option<PathBuf>),
+    /// From whoever started the agent.
+    Given(Access),
+}
+
+impl Credentials {
+    /// Reads a file anew, since a coordinator that starts again may replace it.
+    fn access(self) -> Result<Access, AccessError> {
+        match self {
+            Self::File(file) => Access::find(Role::Agent, file.as_deref()),
+            Self::Given(access) => Ok(access),
+        }
+    }
+}
+
 pub struct Dialer {
-    access_file: Option<PathBuf>,
+    credentials: Credentials,
     address: Option<String>,
     pause: Duration,
     joined: Option<Instant>,
 }
 
 impl Dialer {
-    pub fn new(access_file: Option<PathBuf>, address: Option<String>) -> Self {
+    pub fn new(credentials: Credentials, address: Option<String>) -> Self {
         Self {
-            access_file,
+            credentials,
             address,
             pause: Duration::ZERO,
             joined: None,
@@ -123,10 +142,9 @@ impl Dialer {
         }
     }
 
-    /// Reads the access file anew, since a coordinator that starts again may replace it.
     async fn try_once(&self, hello: Hello) -> Result<(Link, Welcome), Setback> {
-        let file = self.access_file.clone();
-        let read = tokio::task::spawn_blocking(move || Access::find(Role::Agent, file.as_deref()));
+        let credentials = self.credentials.clone();
+        let read = tokio::task::spawn_blocking(|| credentials.access());
         let mut access = read.await.map_err(|e| Setback::Passing(e.to_string()))??;
         if let Some(address) = &self.address {
             access.address.clone_from(address);

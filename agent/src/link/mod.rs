@@ -18,7 +18,7 @@ use tokio::{
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, Streaming};
 
-pub use dialer::{Dialer, Refusal};
+pub use dialer::{Credentials, Dialer, Refusal};
 
 use crate::text::plain;
 

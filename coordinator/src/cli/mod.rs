@@ -8,7 +8,7 @@ mod export;
 mod follow;
 mod interrupt;
 #[cfg(target_os = "linux")]
-mod local_agents;
+mod launch;
 mod output;
 mod report;
 pub(crate) mod request;
@@ -60,7 +60,7 @@ enum Program {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Measure this machine: start a coordinator and agents, run a plan and print it
+    /// Measure this machine or an allocation: start a coordinator and agents, run a plan and print it
     #[cfg(target_os = "linux")]
     Run(run::Run),
     /// Start a coordinator that agents join and clients submit to

@@ -1,30 +1,34 @@
 //! `coordinator run`: a coordinator, its agents and a client in one.
 
 use std::{
+    collections::HashSet,
     path::{Path, PathBuf},
     time::Duration,
 };
 
+use anyhow::ensure;
 use clap::Args;
 use fleetmark_proto::{
     Role, default_state_dir,
-    v1::{Agent, Layout},
+    v1::{Agent, Layout, Plan},
 };
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout};
 
 use super::{
     client::{Client, Remote},
     exit::Exit,
     follow,
     interrupt::Interrupt,
-    local_agents::{AgentArgs, LocalAgents},
-    output::{Output, Printer},
+    launch::{AgentArgs, Agents},
+    output::{Output, Printer, say},
+    report,
     request::{PlanArgs, Request, duration},
     serve,
     source::Source,
     submit::{is_usable, wait_for_agents},
 };
 use crate::{
+    report::Destination,
     server::{Options, Server},
     view::{self, Progress, TraceArg},
 };
@@ -36,8 +40,11 @@ const SHUT_DOWN_LIMIT: Duration = Duration::from_secs(3);
 #[derive(Args)]
 pub struct Run {
     /// Where to keep the results [default: ~/.local/state/fleetmark]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", overrides_with = "state")]
     state: Option<PathBuf>,
+    /// Also write the run as an HTML page [default with --slurm: fleetmark-JOB.html]
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    report: Option<PathBuf>,
     /// Print the jobs and rounds, and run nothing
     #[arg(long, conflicts_with = "trace")]
     dry_run: bool,
@@ -63,21 +70,32 @@ impl Run {
         let printer = Printer::open(self.output, self.trace)?;
         request.plan.profile |= printer.needs_profile();
         let state = self.state.map_or_else(default_state_dir, Ok)?;
+        let launcher = self.agents.launcher().await?;
+        let page = self.report.or(launcher.default_report().map(Into::into));
+        let page = page.filter(|_| !self.dry_run);
+        if let Some(path) = &page {
+            let is_stdout = matches!(Destination::open(path)?, Destination::Stdout);
+            ensure!(
+                !is_stdout,
+                "stdout is for the results: give --report a file"
+            );
+        }
         let mut interrupt = Interrupt::catch()?;
         let mut server = Server::start(Options {
             state: state.clone(),
-            listen: "127.0.0.1:0".to_owned(),
+            listen: launcher.listen(),
             advertise: None,
-            expect: self.agents.names(),
+            expect: launcher.names(),
             lost_after: duration(serve::LOST_AFTER)?,
             resume_runs: false,
             new_tokens: false,
         })
         .await?;
-        let agents = LocalAgents::start(&self.agents, &Role::Agent.access_file(&state))?;
+        let agents = launcher.start(&server, &state)?;
+        let closing_time = launcher.closing_time();
 
         let outcome = tokio::select! {
-            outcome = measure(&state, request, self.dry_run, &agents, &mut interrupt) => outcome,
+            outcome = measure(&state, request, self.dry_run, closing_time, &agents, &mut interrupt) => outcome,
             error = supervise(&mut server, &agents) => Err(error),
         };
         agents.stop().await;
@@ -85,7 +103,14 @@ impl Run {
         drop(interrupt);
 
         match outcome? {
-            Outcome::Ran(id) => printer.print(&mut Source::stored(&state)?, id).await,
+            Outcome::Ran(id) => {
+                let mut source = Source::stored(&state)?;
+                let exit = printer.print(&mut source, id).await?;
+                if page.is_some() {
+                    report::write(&mut source, id, page).await?;
+                }
+                Ok(exit)
+            }
             Outcome::Previewed(layout) => {
                 self.output
                     .print(|out, format| view::preview(out, format, &layout))?;
@@ -96,7 +121,7 @@ impl Run {
 }
 
 /// Tells the server of each agent that exits, and returns only if the server fails.
-async fn supervise(server: &mut Server, agents: &LocalAgents) -> anyhow::Error {
+async fn supervise(server: &mut Server, agents: &Agents) -> anyhow::Error {
     let mut exits = agents.exits();
     let mut told = 0;
     loop {
@@ -113,9 +138,10 @@ async fn supervise(server: &mut Server, agents: &LocalAgents) -> anyhow::Error {
 
 async fn measure(
     state: &Path,
-    Request { plan, wait }: Request,
+    Request { mut plan, wait }: Request,
     dry_run: bool,
-    agents: &LocalAgents,
+    closing_time: Option<Instant>,
+    agents: &Agents,
     interrupt: &mut Interrupt,
 ) -> anyhow::Result<Outcome> {
     let mut client = Client::connect(Remote {
@@ -123,9 +149,14 @@ async fn measure(
         address: None,
     })
     .await?;
+    let time_left = || closing_time.map(|time| time - Instant::now());
+    // Nodes that never come must leave some of a short job to those that did.
+    let wait = time_left().map_or(wait, |left| {
+        wait.min(Duration::from_secs(left.as_secs() / 2))
+    });
     let exits = agents.exits();
     let awaited = |known: &[Agent]| {
-        let exited = exits.borrow();
+        let exited: HashSet<String> = exits.borrow().iter().cloned().collect();
         let joined = known
             .iter()
             .filter(|a| is_usable(a) && !exited.contains(&a.name));
@@ -141,6 +172,10 @@ async fn measure(
         return Ok(Outcome::Previewed(Box::new(client.preview(&plan).await?)));
     }
 
+    agents.begin_measuring();
+    if let Some(left) = time_left() {
+        keep_within(&mut plan, left);
+    }
     let id = client.submit(&plan).await?.id;
     let mut progress = Progress::new();
     let followed = tokio::select! {
@@ -155,4 +190,16 @@ async fn measure(
     progress.finish();
     followed?;
     Ok(Outcome::Ran(id))
+}
+
+/// Gives the plan a deadline that leaves time to save its results, unless it has an earlier one.
+fn keep_within(plan: &mut Plan, left: Duration) {
+    let seconds = left.as_secs().max(1);
+    if plan.deadline_ms == 0 || plan.deadline_ms > seconds * 1000 {
+        plan.deadline_ms = seconds * 1000;
+        let written = humantime::format_duration(Duration::from_secs(seconds));
+        say(&format!(
+            "The job's time limit gives the run a deadline of {written}."
+        ));
+    }
 }

@@ -231,7 +231,9 @@ impl Run {
         if !deadline.is_zero() && self.work.elapsed + (world.now - started) >= deadline {
             let deadline = humantime::format_duration(deadline);
             self.cancel(
-                format!("the run's deadline of {deadline} passed: raise --deadline"),
+                format!(
+                    "the run's deadline of {deadline} passed: allow it more time, and --resume it"
+                ),
                 world,
             );
         }

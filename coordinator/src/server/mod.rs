@@ -61,6 +61,7 @@ pub struct Server {
     storage: Storage,
     /// Each ends only by failing.
     tasks: JoinSet<anyhow::Error>,
+    bound: SocketAddr,
     user: Access,
     agent: Access,
     _folder: StateFolder,
@@ -75,7 +76,8 @@ impl Server {
         let unfinished = storage::recover(&writer, options.resume_runs)?;
 
         let listener = listen(&options.listen).await?;
-        let address = advertised(options.advertise, listener.local_addr()?);
+        let bound = listener.local_addr()?;
+        let address = advertised(options.advertise, bound);
         let (identity, certificate) = folder.identity()?;
         let grant = |role| folder.grant(role, &address, &certificate, options.new_tokens);
         let (user, agent) = (grant(Role::User)?, grant(Role::Agent)?);
@@ -133,10 +135,15 @@ impl Server {
             driver,
             storage,
             tasks,
+            bound,
             user,
             agent,
             _folder: folder,
         })
+    }
+
+    pub fn bound(&self) -> SocketAddr {
+        self.bound
     }
 
     pub fn access(&self, role: Role) -> Access {

@@ -1,0 +1,187 @@
+//! The agents of `coordinator run`: where they come from, and seeing them out.
+
+mod local;
+mod simulated;
+mod slurm;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use clap::Args;
+use fleetmark_agent::SiteArgs;
+use fleetmark_proto::Role;
+use tokio::{sync::watch, task::JoinSet, time::Instant};
+
+use self::slurm::Allocation;
+use crate::{server::Server, simulated::Fleet};
+
+const MAX_LOCAL_AGENTS: i64 = 256;
+/// An agent that has not left by then is killed, and its workers die with it.
+const LEAVE_LIMIT: Duration = Duration::from_secs(4);
+
+#[derive(Args)]
+#[command(next_help_heading = "Agents")]
+pub struct AgentArgs {
+    /// Start N agents, local0 and up, that take one GPU each [default: one with every GPU]
+    #[arg(long, group = "origin", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_LOCAL_AGENTS))]
+    agents: Option<u32>,
+    /// Measure a made-up fleet instead: N healthy nodes, or one that a file describes
+    #[arg(long, group = "origin", value_name = "N|FLEET.toml", value_parser = simulated::fleet)]
+    simulate: Option<Arc<Fleet>>,
+    /// Start an agent on each node of this Slurm allocation
+    #[arg(long, group = "origin")]
+    slurm: bool,
+    /// Where to listen for the agents [default: a free port; on loopback if all are here]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    #[command(flatten)]
+    site: SiteArgs,
+}
+
+/// How a run gets its agents.
+pub struct Launcher {
+    origin: Origin,
+    listen: Option<String>,
+    site: SiteArgs,
+}
+
+enum Origin {
+    /// So many with one GPU each, or else one with every GPU.
+    Local(Option<u32>),
+    Simulated(Arc<Fleet>),
+    Slurm(Allocation),
+}
+
+impl AgentArgs {
+    pub async fn launcher(self) -> anyhow::Result<Launcher> {
+        let origin = match self.simulate {
+            Some(fleet) => Origin::Simulated(fleet),
+            None if self.slurm => Origin::Slurm(Allocation::current().await?),
+            None => Origin::Local(self.agents),
+        };
+        Ok(Launcher {
+            origin,
+            listen: self.listen,
+            site: self.site,
+        })
+    }
+}
+
+impl Launcher {
+    pub fn names(&self) -> Vec<String> {
+        match &self.origin {
+            Origin::Local(count) => local::names(*count),
+            Origin::Simulated(fleet) => fleet.names().to_vec(),
+            Origin::Slurm(allocation) => allocation.nodes.clone(),
+        }
+    }
+
+    pub fn listen(&self) -> String {
+        let default = match self.origin {
+            Origin::Local(_) | Origin::Simulated(_) => "127.0.0.1:0",
+            Origin::Slurm(_) => "0.0.0.0:0",
+        };
+        self.listen.as_deref().unwrap_or(default).to_owned()
+    }
+
+    /// When measuring must stop, for the results to be saved before the agents are taken away.
+    pub fn closing_time(&self) -> Option<Instant> {
+        match &self.origin {
+            Origin::Slurm(allocation) => allocation.closing_time,
+            _ => None,
+        }
+    }
+
+    /// The report to leave without being asked.
+    pub fn default_report(&self) -> Option<String> {
+        match &self.origin {
+            Origin::Slurm(allocation) => Some(format!("fleetmark-{}.html", allocation.job)),
+            _ => None,
+        }
+    }
+
+    pub fn start(&self, server: &Server, state: &Path) -> anyhow::Result<Agents> {
+        let mut agents = Agents::new(self.names().len());
+        let access_file = Role::Agent.access_file(state);
+        match &self.origin {
+            Origin::Local(count) => local::start(*count, &self.site, &access_file, &mut agents)?,
+            Origin::Simulated(fleet) => simulated::start(fleet, &access_file, &mut agents),
+            Origin::Slurm(allocation) => allocation.start(server, &self.site, &mut agents)?,
+        }
+        Ok(agents)
+    }
+}
+
+/// Agents that have been started. None outlives this program, however that ends.
+pub struct Agents {
+    count: usize,
+    keepers: JoinSet<()>,
+    phase: watch::Sender<Phase>,
+    exits: watch::Sender<Vec<String>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Phase {
+    Joining,
+    Measuring,
+    Leaving,
+}
+
+/// What a task that looks after agents hears from the run, and tells it.
+#[derive(Clone)]
+struct Keeper {
+    phase: watch::Receiver<Phase>,
+    exits: watch::Sender<Vec<String>>,
+}
+
+impl Agents {
+    fn new(count: usize) -> Self {
+        Self {
+            count,
+            keepers: JoinSet::new(),
+            phase: watch::Sender::new(Phase::Joining),
+            exits: watch::Sender::default(),
+        }
+    }
+
+    fn keep<F: Future<Output = ()> + Send + 'static>(&mut self, task: impl FnOnce(Keeper) -> F) {
+        self.keepers.spawn(task(Keeper {
+            phase: self.phase.subscribe(),
+            exits: self.exits.clone(),
+        }));
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
+    }
+
+    /// The names of those that have exited unasked, in that order.
+    pub fn exits(&self) -> watch::Receiver<Vec<String>> {
+        self.exits.subscribe()
+    }
+
+    /// From now on, an agent that has gone is not started again.
+    pub fn begin_measuring(&self) {
+        self.phase.send_replace(Phase::Measuring);
+    }
+
+    pub async fn stop(mut self) {
+        self.phase.send_replace(Phase::Leaving);
+        while self.keepers.join_next().await.is_some() {}
+    }
+}
+
+impl Keeper {
+    fn is_joining(&self) -> bool {
+        *self.phase.borrow() == Phase::Joining
+    }
+
+    /// Resolves when the agents are to leave.
+    fn dismissed(&self) -> impl Future<Output = ()> + use<> {
+        let mut phase = self.phase.clone();
+        async move { drop(phase.wait_for(|&phase| phase == Phase::Leaving).await) }
+    }
+
+    fn exited(&self, name: String) {
+        self.exits.send_modify(|names| names.push(name));
+    }
+}

@@ -1,0 +1,31 @@
+//! A made-up fleet, whose agents are tasks of this program.
+
+use std::{path::Path, sync::Arc};
+
+use fleetmark_agent::modelled;
+
+use super::Agents;
+use crate::{plan::written::read_text, simulated::Fleet, view::say};
+
+pub fn fleet(text: &str) -> Result<Arc<Fleet>, String> {
+    let fleet = match text.parse() {
+        Ok(nodes) => Fleet::of_size(nodes),
+        Err(_) => read_text(Path::new(text)).and_then(|text| Fleet::parse(&text)),
+    };
+    fleet.map(Arc::new).map_err(|error| format!("{error:#}"))
+}
+
+pub fn start(fleet: &Arc<Fleet>, access_file: &Path, agents: &mut Agents) {
+    // A dead node has no agent to wait for.
+    agents.count = 0;
+    for hello in fleet.hellos() {
+        let (name, access_file, model) = (hello.name.clone(), access_file.into(), fleet.clone());
+        agents.count += 1;
+        agents.keep(|keeper| async move {
+            if let Err(error) = modelled::run(hello, access_file, model, keeper.dismissed()).await {
+                say(&format!("The agent {name} has stopped: {error:#}"));
+                keeper.exited(name);
+            }
+        });
+    }
+}
