@@ -20,7 +20,7 @@ mod worker;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 pub use options::{Options, SiteArgs};
 
@@ -39,6 +39,8 @@ enum Command {
     /// Measure this node alone, with no coordinator
     Bench(Box<bench::Bench>),
     #[command(flatten)]
+    Manual(fleetmark_common::manual::Manual),
+    #[command(flatten)]
     Internal(Internal),
 }
 
@@ -47,6 +49,7 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     match cli.command {
         Some(Command::Bench(bench)) => bench.main(),
+        Some(Command::Manual(manual)) => manual.run(Cli::command()),
         Some(Command::Internal(role)) => role.run(),
         None => node::main(&cli.options),
     }

@@ -4,6 +4,7 @@
 
 pub mod hostlist;
 pub mod judge;
+pub mod manual;
 pub mod plan;
 pub mod view;
 

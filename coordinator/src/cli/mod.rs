@@ -20,7 +20,7 @@ mod submit;
 
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use self::{
@@ -53,6 +53,8 @@ struct Cli {
 enum Program {
     #[command(flatten)]
     Coordinator(Box<Command>),
+    #[command(flatten)]
+    Manual(fleetmark_common::manual::Manual),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Agent(fleetmark_agent::Internal),
@@ -123,6 +125,7 @@ const LATEST: u32 = 0;
 pub fn main() -> ExitCode {
     let command = match Cli::parse().program {
         Program::Coordinator(command) => *command,
+        Program::Manual(manual) => return manual.run(Cli::command()),
         #[cfg(target_os = "linux")]
         Program::Agent(internal) => return internal.run(),
     };
@@ -195,8 +198,6 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
 
     #[test]

@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod access;
+mod examples;
 mod exports;
 mod faults;
 mod local;
