@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use fleetmark_kernels::{
     benchmark::{Benchmark, Better, Kind, Parameter, Scope},
     catalogue::BENCHMARKS,
+    checks::{Check, Status},
     inventory::{Gpu, Inventory, Nic, PcieLink},
     job::{Cell, Job, Site, Stop},
     measurement::{End, GpuConditions, KernelLaunch, KernelTotals, Miss, Outcome, Profile},
@@ -26,6 +27,22 @@ pub fn offers(unavailable: &BTreeMap<String, String>) -> Vec<v1::Offer> {
         unavailable: reason(unavailable.get(entry.name).map_or("", String::as_str)),
     };
     BENCHMARKS.iter().map(offer).collect()
+}
+
+pub fn checks(checks: &[Check]) -> Vec<v1::Check> {
+    let check = |check: &Check| v1::Check {
+        name: check.name.clone(),
+        status: i32::from(match check.status {
+            Status::Ok => v1::CheckStatus::Ok,
+            Status::Warning => v1::CheckStatus::Warning,
+            Status::Miss => v1::CheckStatus::Miss,
+            Status::NotApplicable => v1::CheckStatus::NotApplicable,
+            Status::Unchecked => v1::CheckStatus::Unchecked,
+        }),
+        found: reason(&check.found),
+        fix: reason(&check.fix),
+    };
+    checks.iter().map(check).collect()
 }
 
 pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {

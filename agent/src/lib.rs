@@ -8,6 +8,7 @@ mod agent;
 mod bench;
 mod child;
 mod convert;
+mod doctor;
 mod ledger;
 mod link;
 #[doc(hidden)]
@@ -38,6 +39,8 @@ struct Cli {
 enum Command {
     /// Measure this node alone, with no coordinator
     Bench(Box<bench::Bench>),
+    /// Check that this node has what the benchmarks need, and say how to fix what it lacks
+    Doctor(Box<doctor::Doctor>),
     #[command(flatten)]
     Manual(fleetmark_common::manual::Manual),
     #[command(flatten)]
@@ -50,6 +53,7 @@ pub fn main() -> ExitCode {
     match cli.command {
         Some(Command::Bench(bench)) => bench.main(),
         Some(Command::Manual(manual)) => manual.run(Cli::command()),
+        Some(Command::Doctor(doctor)) => doctor.main(),
         Some(Command::Internal(role)) => role.run(),
         None => node::main(&cli.options),
     }
@@ -62,6 +66,9 @@ pub enum Internal {
     /// Be an agent
     #[command(name = "internal-agent", hide = true)]
     Agent(Box<Options>),
+    /// Be `agent doctor`
+    #[command(name = "internal-doctor", hide = true)]
+    Doctor(Box<doctor::Doctor>),
     /// Do one job for the parent agent
     #[command(name = worker::SUBCOMMAND, hide = true)]
     Worker,
@@ -75,6 +82,7 @@ impl Internal {
     pub fn run(self) -> ExitCode {
         match self {
             Self::Agent(options) => node::main(&options),
+            Self::Doctor(doctor) => doctor.main(),
             Self::Worker => child::main(c"fleetmark-work", worker::serve),
             Self::Survey => child::main(c"fleetmark-look", survey::serve),
         }

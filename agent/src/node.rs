@@ -108,6 +108,7 @@ fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
         labels: options.labels(),
         seats: Vec::new(),
         simulated: false,
+        checks: convert::checks(&findings.checks()),
     }
 }
 

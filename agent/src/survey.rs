@@ -5,10 +5,11 @@ use std::{collections::BTreeMap, io, process::Command, time::Duration};
 use anyhow::anyhow;
 use fleetmark_kernels::{
     catalogue::BENCHMARKS,
+    checks::{self, Check, Status},
     inventory::{Inventory, Survey},
     job::Site,
 };
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tracing::{info, warn};
 
 use crate::child::{self, Child, Heard, Parent};
@@ -16,13 +17,23 @@ use crate::child::{self, Child, Heard, Parent};
 pub const SUBCOMMAND: &str = "internal-survey";
 
 /// Eight GPUs without persistence mode can take tens of seconds to start.
-const DEADLINE: Duration = Duration::from_secs(60);
+pub const DEADLINE: Duration = Duration::from_secs(60);
 
 #[derive(Serialize, Deserialize)]
-struct Request {
-    site: Site,
-    /// Why the GPUs are to be left alone, if they are.
-    without_gpus: Option<String>,
+pub enum Request {
+    /// Answered by [`Findings`].
+    Survey {
+        site: Site,
+        /// Why the GPUs are to be left alone, if they are.
+        without_gpus: Option<String>,
+    },
+    /// Answered by a check of the GPU. If that passes, and there is patience for it, a check of
+    /// NVSHMEM's kernels follows.
+    Trial {
+        site: Site,
+        uuid: String,
+        compile_patience: Option<Duration>,
+    },
 }
 
 /// What a node has, and what it cannot run.
@@ -31,9 +42,16 @@ pub struct Findings {
     pub inventory: Inventory,
     /// Reasons by benchmark.
     pub unavailable: BTreeMap<String, String>,
+    /// The checks that do not depend on which GPUs are kept.
+    pub surveyed: Vec<Check>,
 }
 
 impl Findings {
+    pub fn checks(&self) -> Vec<Check> {
+        let cores = checks::cores(&self.inventory);
+        self.surveyed.iter().cloned().chain([cores]).collect()
+    }
+
     pub fn keep_one_gpu(&mut self, local_rank: usize) {
         let gpus = &mut self.inventory.gpus;
         if let Some(index) = local_rank.checked_rem(gpus.len()) {
@@ -52,19 +70,38 @@ impl Findings {
 
 /// The child's side.
 pub fn serve(mut parent: Parent) -> io::Result<()> {
-    let Request { site, without_gpus } = parent.receive()?;
+    let sender = parent.sender();
+    match parent.receive()? {
+        Request::Survey { site, without_gpus } => sender.send(&look(&site, without_gpus)),
+        Request::Trial {
+            site,
+            uuid,
+            compile_patience,
+        } => {
+            let gpu = checks::try_gpu(&uuid);
+            sender.send(&gpu)?;
+            match compile_patience.filter(|_| gpu.status == Status::Ok) {
+                Some(patience) => sender.send(&checks::try_nvshmem(&site, &uuid, patience)),
+                None => Ok(()),
+            }
+        }
+    }
+}
+
+fn look(site: &Site, without_gpus: Option<String>) -> Findings {
     let survey = match without_gpus {
-        None => Survey::take(&site),
-        Some(reason) => Survey::without_gpus(&site, reason),
+        None => Survey::take(site),
+        Some(reason) => Survey::without_gpus(site, reason),
     };
     let unavailable = BENCHMARKS
         .iter()
         .filter_map(|b| Some((b.name.to_owned(), (b.setup.check)(&survey).err()?)))
         .collect();
-    parent.sender().send(&Findings {
+    Findings {
+        surveyed: checks::of_node(site, &survey),
         inventory: survey.inventory,
         unavailable,
-    })
+    }
 }
 
 /// Surveys the node, without its GPUs if the attempt with them hangs or crashes.
@@ -77,27 +114,40 @@ async fn take_with(
     site: &Site,
     deadline: Duration,
 ) -> anyhow::Result<Findings> {
-    let mut request = Request {
+    let request = |without_gpus| Request::Survey {
         site: site.clone(),
-        without_gpus: None,
+        without_gpus,
     };
-    let reason = match ask(command(), &request, deadline).await {
+    let found = match ask(command(), &request(None), deadline).await {
         Ok(findings) => return Ok(findings),
-        Err(why) => format!(
-            "the look at this node's GPUs {why}; check nvidia-smi and dmesg, then restart the agent"
-        ),
+        Err(why) => format!("the look at this node's GPUs {why}"),
     };
+    let fix = "check nvidia-smi and dmesg, then restart the agent";
+    let reason = format!("{found}; {fix}");
     warn!("{reason}");
-    request.without_gpus = Some(reason);
-    let second_try = ask(command(), &request, deadline).await;
-    second_try.map_err(|why| anyhow!("the look at this node {why}, even without its GPUs"))
+    let second_try = ask(command(), &request(Some(reason)), deadline).await;
+    let mut findings =
+        second_try.map_err(|why| anyhow!("the look at this node {why}, even without its GPUs"))?;
+    // This is a miss even if the GPUs have dropped off the bus, and the child saw none.
+    findings.surveyed.retain(|check| check.name != "driver");
+    let driver = Check::new("driver", Status::Miss, found).with_fix(fix);
+    findings.surveyed.insert(0, driver);
+    Ok(findings)
 }
 
 async fn ask(command: Command, request: &Request, deadline: Duration) -> Result<Findings, String> {
     let mut child =
         Child::start(command, request).map_err(|error| format!("could not start: {error}"))?;
+    answer(&mut child, deadline).await
+}
+
+/// The child's next message, or what it did instead.
+pub async fn answer<T: DeserializeOwned>(
+    child: &mut Child,
+    deadline: Duration,
+) -> Result<T, String> {
     let what = match tokio::time::timeout(deadline, child.listen()).await {
-        Ok(Heard::Message(findings)) => return Ok(findings),
+        Ok(Heard::Message(message)) => return Ok(message),
         Ok(Heard::Garbage(error)) => format!("gave an unreadable answer ({error})"),
         Ok(Heard::Exit(status)) => child::describe(status),
         Err(_) => format!("took over {}", humantime::format_duration(deadline)),
@@ -124,7 +174,9 @@ mod tests {
         );
         let command = || child::shell(&script);
         let findings = take_with(command, &Site::default(), deadline).await;
-        findings.unwrap().inventory.hostname
+        let findings = findings.unwrap();
+        assert_eq!(findings.checks()[0].status, Status::Miss);
+        findings.inventory.hostname
     }
 
     #[tokio::test]

@@ -15,12 +15,17 @@ pub(crate) struct Library {
 
 impl Library {
     pub fn open(path: &Path) -> Result<Self, String> {
-        // SAFETY: the node's own NVIDIA libraries are trusted, initialisers and all.
+        // SAFETY: the node's own libraries are trusted, initialisers and all.
         let handle = unsafe { libloading::Library::new(path) }.map_err(|e| explain(path, &e))?;
         Ok(Self {
             path: path.to_owned(),
             handle: Box::leak(Box::new(handle)),
         })
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        // SAFETY: the address is not used.
+        unsafe { self.symbol::<*const ()>(name) }.is_ok()
     }
 
     /// # Safety

@@ -4,6 +4,7 @@
 
 pub mod benchmark;
 pub mod catalogue;
+pub mod checks;
 mod compiler;
 pub mod cpu;
 pub mod cuda;

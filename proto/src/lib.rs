@@ -14,6 +14,14 @@ pub mod v1 {
     pub const DESCRIPTORS: &[u8] = tonic::include_file_descriptor_set!("descriptors");
 }
 
+impl v1::Check {
+    /// Whether it asks for nobody's attention.
+    pub fn has_passed(&self) -> bool {
+        use v1::CheckStatus::{NotApplicable, Ok};
+        matches!(self.status(), Ok | NotApplicable)
+    }
+}
+
 /// The largest message that the coordinator accepts.
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// The largest payload of one exchange.

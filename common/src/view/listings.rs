@@ -5,10 +5,10 @@ use std::{
     io::{self, Write},
 };
 
-use crate::v1::{Agent, Benchmark, Inventory, Parameter, ParameterKind, Run, Scope};
+use crate::v1::{Agent, Benchmark, CheckStatus, Inventory, Parameter, ParameterKind, Run, Scope};
 
 use super::{
-    Screen, json, specs, summary,
+    Screen, checks, json, specs, summary,
     table::Table,
     words::{self, clean},
 };
@@ -48,7 +48,8 @@ pub fn agents(out: &mut dyn Write, agents: &[Agent]) -> io::Result<()> {
     }
     table.words("version", agents.iter().map(|agent| clean(&agent.version)));
     table.write(out, Screen::PLAIN, 0)?;
-    unavailable(out, agents)
+    unavailable(out, agents)?;
+    checks::write_fleet(out, agents)
 }
 
 fn gpus(inventory: &Inventory) -> String {
@@ -72,17 +73,33 @@ fn rdma_ports(inventory: &Inventory) -> String {
 fn unavailable(out: &mut dyn Write, agents: &[Agent]) -> io::Result<()> {
     let mut nodes = BTreeMap::<_, Vec<&str>>::new();
     for agent in agents {
+        let mut benchmarks = BTreeMap::<_, Vec<&str>>::new();
         for (benchmark, reason) in &agent.unavailable {
-            let alike = nodes.entry((benchmark, reason)).or_default();
-            alike.push(&agent.name);
+            benchmarks.entry(reason).or_default().push(benchmark);
+        }
+        for (reason, benchmarks) in benchmarks {
+            let alike = nodes.entry((benchmarks, told_once(agent, reason)));
+            alike.or_default().push(&agent.name);
         }
     }
-    for ((benchmark, reason), nodes) in nodes {
-        let (benchmark, nodes) = (clean(benchmark), words::nodes(nodes));
-        writeln!(out, "\n{benchmark} cannot run on {nodes}")?;
-        writeln!(out, "  {}", clean(reason))?;
+    for ((benchmarks, reason), nodes) in nodes {
+        let (benchmarks, nodes) = (clean(&benchmarks.join(", ")), words::nodes(nodes));
+        writeln!(out, "\n{benchmarks} cannot run on {nodes}")?;
+        writeln!(out, "  {}", clean(&reason))?;
     }
     Ok(())
+}
+
+/// The reason, unless one of the agent's misses says the same.
+fn told_once(agent: &Agent, reason: &str) -> String {
+    let same = agent.checks.iter().find(|check| {
+        let is_miss = check.status() == CheckStatus::Miss;
+        is_miss && !check.found.is_empty() && reason.starts_with(&check.found)
+    });
+    same.map_or_else(
+        || reason.to_owned(),
+        |check| format!("See the miss of {}, below.", check.name),
+    )
 }
 
 pub fn benchmarks(out: &mut dyn Write, benchmarks: &[Benchmark]) -> io::Result<()> {

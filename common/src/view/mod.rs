@@ -1,5 +1,6 @@
 //! What the programs print as data, as text or as JSON.
 
+mod checks;
 pub mod heatmap;
 pub mod json;
 mod listings;
@@ -19,7 +20,7 @@ pub mod words;
 
 use std::io::{BufWriter, Write};
 
-use crate::v1::{Agent, Benchmark, CellResult, Layout, Run, Verdict};
+use crate::v1::{Agent, Benchmark, CellResult, Check, Layout, Run, Verdict};
 use anyhow::Result;
 
 use self::{json::Envelope, summary::Summary};
@@ -82,11 +83,25 @@ pub fn run_status(out: &mut dyn Write, format: Format, run: &Run) -> Result<()> 
     })
 }
 
-/// Prints the agents, and what any of them cannot run.
+/// Prints the agents, what any of them cannot run, and what they lack.
 pub fn agents(out: &mut dyn Write, format: Format, agents: &[Agent]) -> Result<()> {
     buffered(out, |out| match format {
-        Format::Json => json::write_list::<_, json::Agent>(out, "agents", agents),
+        Format::Json => {
+            let problems = checks::problems(agents).into_iter();
+            Envelope::open(out)?
+                .list("agents", agents.iter().map(json::Agent::from).map(Ok))?
+                .list("problems", problems.map(json::Problem::from).map(Ok))?
+                .close()
+        }
         Format::Text => Ok(listings::agents(out, agents)?),
+    })
+}
+
+/// Prints one node's checks.
+pub fn checks(out: &mut dyn Write, format: Format, screen: Screen, checks: &[Check]) -> Result<()> {
+    buffered(out, |out| match format {
+        Format::Json => json::write_list::<_, json::Check>(out, "checks", checks),
+        Format::Text => Ok(checks::write_node(out, screen, checks)?),
     })
 }
 

@@ -38,6 +38,7 @@ pub struct Agent {
     simulated: bool,
     version: String,
     labels: BTreeMap<String, String>,
+    checks: Vec<v1::Check>,
 }
 
 impl Agent {
@@ -126,6 +127,7 @@ impl Fleet {
                 simulated: false,
                 version: String::new(),
                 labels: BTreeMap::new(),
+                checks: Vec::new(),
             });
             AgentId(self.agents.len() - 1)
         })
@@ -164,6 +166,7 @@ impl Fleet {
         agent.simulated = hello.simulated;
         agent.version = hello.version;
         agent.labels = hello.labels;
+        agent.checks = super::vet::checks(&hello.checks);
     }
 
     fn learn(&mut self, benchmark: Benchmark) {
@@ -205,6 +208,7 @@ impl Fleet {
                 version: agent.version.clone(),
                 inventory: agent.inventory.clone(),
                 labels: agent.labels.clone(),
+                checks: agent.checks.clone(),
                 unavailable: (agent.offers.iter())
                     .filter(|(_, reason)| !reason.is_empty())
                     .map(|(benchmark, reason)| (benchmark.clone(), reason.clone()))

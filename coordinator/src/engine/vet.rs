@@ -2,7 +2,7 @@
 
 use fleetmark_proto::{
     MAX_REASON_BYTES, check_node_name,
-    v1::{Failure, Hello, Measurement, Status},
+    v1::{Check, Failure, Hello, Measurement, Status},
 };
 use prost::Message;
 
@@ -12,6 +12,11 @@ pub const MAX_AGENTS: usize = 65_536;
 pub const MAX_BENCHMARKS: usize = 1024;
 const MAX_HELLO_BYTES: usize = 1 << 20;
 const MAX_MEASUREMENT_BYTES: usize = 16 << 10;
+const MAX_CHECKS: usize = 32;
+const MAX_CHECK_NAME_BYTES: usize = 32;
+const MAX_CHECK_TEXT_BYTES: usize = 1 << 10;
+/// For the text of all of an agent's checks.
+const MAX_CHECKS_BYTES: usize = 8 << 10;
 
 pub fn hello(hello: &Hello) -> Result<(), String> {
     check_node_name(&hello.name)?;
@@ -28,6 +33,32 @@ pub fn hello(hello: &Hello) -> Result<(), String> {
         return Err(format!("an agent may have at most {MAX_GPUS} GPUs"));
     }
     Ok(())
+}
+
+/// What is kept of an agent's checks. Those that passed lose their text, so a healthy fleet costs
+/// next to nothing.
+pub fn checks(checks: &[Check]) -> Vec<Check> {
+    let cut = |text: &str, most| text[..text.floor_char_boundary(most)].to_owned();
+    let mut room = MAX_CHECKS_BYTES;
+    let keep = |check: &Check| {
+        let most = if check.has_passed() {
+            0
+        } else {
+            MAX_CHECK_TEXT_BYTES
+        };
+        let [fix, found] = [&check.fix, &check.found].map(|text| {
+            let kept = cut(text, most.min(room));
+            room -= kept.len();
+            kept
+        });
+        Check {
+            name: cut(&check.name, MAX_CHECK_NAME_BYTES),
+            status: check.status,
+            found,
+            fix,
+        }
+    };
+    checks.iter().take(MAX_CHECKS).map(keep).collect()
 }
 
 pub fn shorten(reason: &mut String) {
@@ -77,6 +108,28 @@ fn is_finite(measurement: &Measurement) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn checks_are_bounded_and_only_problems_keep_their_text() {
+        use fleetmark_proto::v1::CheckStatus;
+        let long = "€".repeat(2000);
+        let check = |status: CheckStatus| Check {
+            name: long.clone(),
+            status: status.into(),
+            found: long.clone(),
+            fix: "mend it".into(),
+        };
+        let mut sent = vec![check(CheckStatus::Miss); 50];
+        sent[0] = check(CheckStatus::Ok);
+        let kept = checks(&sent);
+        assert_eq!(kept.len(), MAX_CHECKS);
+        assert_eq!((kept[0].name.len(), &*kept[0].found), (30, ""));
+        assert_eq!((kept[1].found.len(), &*kept[1].fix), (1023, "mend it"));
+        let held = kept
+            .iter()
+            .map(|it| it.found.capacity() + it.fix.capacity());
+        assert!(held.sum::<usize>() <= MAX_CHECKS_BYTES);
+    }
 
     #[test]
     fn an_ok_cell_needs_a_finite_value() {

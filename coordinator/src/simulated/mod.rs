@@ -203,6 +203,7 @@ impl Fleet {
                     .into_iter()
                     .collect(),
                 seats: Vec::new(),
+                checks: Vec::new(),
                 simulated: true,
             }
         })

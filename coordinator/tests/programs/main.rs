@@ -5,6 +5,7 @@
 #![cfg(target_os = "linux")]
 
 mod access;
+mod doctor;
 mod examples;
 mod exports;
 mod faults;

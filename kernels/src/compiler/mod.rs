@@ -14,7 +14,7 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-pub(crate) use self::user::compile_user_kernel;
+pub(crate) use self::{nvrtc::architectures, user::compile_user_kernel};
 use crate::{installs::Toolchain, job::Site};
 
 const OPTIONS: [&str; 3] = ["-rdc=true", "-std=c++17", "-default-device"];

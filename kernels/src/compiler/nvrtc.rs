@@ -26,8 +26,24 @@ functions! {
         fn nvrtcGetProgramLog(Handle, *mut u8) -> c_int;
         fn nvrtcGetCUBINSize(Handle, *mut usize) -> c_int;
         fn nvrtcGetCUBIN(Handle, *mut u8) -> c_int;
+        fn nvrtcGetNumSupportedArchs(*mut c_int) -> c_int;
+        fn nvrtcGetSupportedArchs(*mut c_int) -> c_int;
         fn nvrtcDestroyProgram(*mut Handle) -> c_int;
     }
+}
+
+/// The GPUs that it compiles for: 90 stands for `sm_90`.
+pub(crate) fn architectures(toolchain: &Toolchain) -> Result<Vec<u32>, String> {
+    let api = Api::load(&toolchain.nvrtc.path)?;
+    let mut count = 0;
+    // SAFETY: the list is as long as NVRTC says that it must be.
+    let known = unsafe {
+        (api.nvrtcGetNumSupportedArchs)(&raw mut count);
+        let mut known = vec![0; count.unsigned_abs() as usize];
+        (api.nvrtcGetSupportedArchs)(known.as_mut_ptr());
+        known
+    };
+    Ok(known.into_iter().map(c_int::unsigned_abs).collect())
 }
 
 /// Gives the machine code and, if `kernel` names one as C++ does, that kernel's symbol.

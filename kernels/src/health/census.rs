@@ -16,7 +16,7 @@ const HOST_NAMESPACE: u64 = 0xEFFF_FFFC;
 /// `nvidia-cuda-mps-server`, as the kernel shortens it.
 const MPS_SERVER: &str = "nvidia-cuda-mps";
 /// An MPS server holds about 30 MiB, and a context that can run kernels several times this.
-const SMALLEST_CONTEXT_BYTES: u64 = 64 << 20;
+pub(super) const SMALLEST_CONTEXT_BYTES: u64 = 64 << 20;
 
 /// A process as the driver lists it.
 #[derive(Clone, Copy, Debug)]

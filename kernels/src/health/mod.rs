@@ -56,6 +56,13 @@ impl Health {
         harmful(self.clock_events())
     }
 
+    /// Whether any process, this one included, has a context on it.
+    pub(crate) fn is_in_use(&self) -> bool {
+        let is_context = |bytes| bytes >= census::SMALLEST_CONTEXT_BYTES;
+        let mut processes = self.processes().into_iter().chain(self.mps_clients());
+        processes.any(|process| process.memory_bytes.is_none_or(is_context))
+    }
+
     fn clock_events(&self) -> ThrottleReasons {
         let events = self.board().current_throttle_reasons();
         events.unwrap_or(ThrottleReasons::NONE)

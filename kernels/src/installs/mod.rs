@@ -41,7 +41,7 @@ impl NvshmemKit {
             .collect();
         let Some(&best_major) = majors.first() else {
             return Err(format!(
-                "NVSHMEM needs a driver for CUDA 12 or later, and this one is for CUDA {driver_major}"
+                "NVSHMEM needs a driver for CUDA 12 or later, and this one is for CUDA {driver_major}: upgrade it"
             ));
         };
 
@@ -118,7 +118,7 @@ pub(crate) fn find_toolchain(site: &Site, driver_major: u32) -> Result<Toolchain
     let majors = Vec::from_iter(CUDA_MAJORS.into_iter().filter(|&m| m <= driver_major));
     let best_major = *majors
         .first()
-        .ok_or("compiling needs a driver for CUDA 12 or later")?;
+        .ok_or("compiling needs a driver for CUDA 12 or later: upgrade it")?;
     Toolchain::find(&roots, &majors).map_err(|part| {
         let (roots, line) = (roots::list(&roots), pip_line(best_major));
         format!("compiling needs {part}, not found in {roots}. Run `{line}`, or set CUDA_HOME")
@@ -146,8 +146,8 @@ impl Lack {
 }
 
 /// The command that installs a whole kit.
-fn pip_line(cuda_major: u32) -> &'static str {
-    if cuda_major == 12 {
+pub(crate) fn pip_line(cuda_major: u32) -> &'static str {
+    if cuda_major <= 12 {
         "pip install nvidia-nvshmem-cu12 nvidia-cuda-nvrtc-cu12 nvidia-nvjitlink-cu12 \
          nvidia-cuda-runtime-cu12 nvidia-cuda-cccl-cu12 nvidia-cuda-nvcc-cu12"
     } else {

@@ -19,6 +19,14 @@ pub(crate) struct Driver {
     version: i32,
 }
 
+/// What a GPU can do.
+#[derive(Clone, Copy)]
+pub(crate) struct Abilities {
+    /// 90 for `sm_90`.
+    pub architecture: u32,
+    pub dma_buf: bool,
+}
+
 impl Driver {
     pub fn load() -> Result<Self, String> {
         // SAFETY: this loads NVIDIA's driver library, whose initialisers need nothing of us.
@@ -70,6 +78,24 @@ impl Driver {
             return Err(explain(failure));
         }
         Ok(devices)
+    }
+
+    /// Of each device that answers.
+    pub fn abilities(&self) -> Vec<Abilities> {
+        use sys::CUdevice_attribute::*;
+        let ask = |ordinal| {
+            let handle = device::get(ordinal).ok()?;
+            // SAFETY: the handle is the driver's own.
+            let attribute = |which| unsafe { device::get_attribute(handle, which) }.ok();
+            let major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
+            let minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
+            Some(Abilities {
+                architecture: (major * 10 + minor).unsigned_abs(),
+                dma_buf: attribute(CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED) == Some(1),
+            })
+        };
+        let count = result::init().and_then(|()| device::get_count());
+        (0..count.unwrap_or(0)).filter_map(ask).collect()
     }
 
     fn device(&self, ordinal: i32) -> Result<Device, DriverError> {

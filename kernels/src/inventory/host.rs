@@ -9,7 +9,7 @@ use super::{Inventory, nics, root::Root};
 /// Far more CPUs than Linux supports. A sandbox makes these files up, and may say anything.
 const MOST_LISTED: usize = 1 << 16;
 
-pub(super) fn describe(root: &Root) -> Inventory {
+pub(crate) fn describe(root: &Root) -> Inventory {
     let kernel = rustix::system::uname();
     let nodes = root.read::<String>("sys/devices/system/node/online");
     let addresses = if_addrs::get_if_addrs().unwrap_or_default();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use self::nvml::Nvml;
 pub(crate) use self::{
-    cuda::Driver,
+    cuda::{Abilities, Driver},
     host::{cpus_of, own_cpus},
     nvml::pcie_link,
     root::Root,

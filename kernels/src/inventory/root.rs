@@ -1,7 +1,7 @@
 //! Reading `/proc` and `/sys`, where any file may be absent.
 
 use std::{
-    fs,
+    fs, io,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -20,6 +20,16 @@ impl Root {
 
     pub fn has(&self, path: &str) -> bool {
         self.0.join(path).exists()
+    }
+
+    /// Opens a device as its library would, and closes it again.
+    pub fn open(&self, path: &str) -> io::Result<()> {
+        let mut options = fs::File::options();
+        options
+            .read(true)
+            .write(true)
+            .open(self.0.join(path))
+            .map(drop)
     }
 
     /// A file's contents, trimmed and parsed.

@@ -12,7 +12,7 @@ const AMPLE: usize = 1 << 30;
 
 /// Raises this process's limit on locked memory as far as it may. If RDMA could still run into
 /// it, names the limit and its fix.
-pub(super) fn locked_memory_advice() -> Option<String> {
+pub(crate) fn locked_memory_advice() -> Option<String> {
     let maximum = getrlimit(Resource::Memlock).maximum;
     let current = maximum;
     let _ = setrlimit(Resource::Memlock, Rlimit { current, maximum });

@@ -28,7 +28,10 @@ mod timings;
 mod transfer;
 
 pub use self::{bench::Bench, timings::Timings};
-pub(crate) use self::{entries::*, locked::rdma_advice};
+pub(crate) use self::{
+    entries::*,
+    locked::{locked_memory_advice, rdma_advice},
+};
 
 /// A kind of host memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,14 +4,15 @@ mod atomic;
 mod host;
 pub(crate) mod log;
 mod pairing;
+mod rehearsal;
 mod relay;
 mod route;
 mod settings;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use self::atomic::ATOMIC;
 use self::pairing::Pairing;
+pub(crate) use self::{atomic::ATOMIC, rehearsal::rehearse, settings::Settings};
 use crate::{
     benchmark::{Kind, Parameter, Scope, Setup},
     compiler::Program,

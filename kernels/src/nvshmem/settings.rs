@@ -33,7 +33,7 @@ const MUST_AGREE: [&str; 9] = [
 
 /// Values by name, without the prefix.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Settings(BTreeMap<String, String>);
+pub(crate) struct Settings(BTreeMap<String, String>);
 
 impl Settings {
     /// What the site has set.
@@ -77,6 +77,23 @@ impl Settings {
         self.0.get(name).map(String::as_str)
     }
 
+    /// Reads a switch as NVSHMEM does.
+    pub fn is_on(&self, name: &str) -> bool {
+        (self.get(name)).is_some_and(|value| !value.starts_with(['0', 'N', 'n', 'F', 'f']))
+    }
+
+    /// The one that a CPU thread drives, if a plan leaves the choice to NVSHMEM.
+    pub fn transport(&self) -> String {
+        let chosen = self.get("REMOTE_TRANSPORT");
+        chosen.unwrap_or("ibrc").to_ascii_lowercase()
+    }
+
+    #[cfg(test)]
+    pub fn of(settings: &[(&str, &str)]) -> Self {
+        let owned = |&(name, value): &(&str, &str)| (name.into(), value.into());
+        Self(settings.iter().map(owned).collect())
+    }
+
     pub fn asks_for_a_log(&self) -> bool {
         self.get("DEBUG").or(self.get("DEBUG_SUBSYS")).is_some()
     }
@@ -103,22 +120,13 @@ impl Settings {
 mod tests {
     use super::*;
 
-    fn site(settings: &[(&str, &str)]) -> Settings {
-        Settings(
-            settings
-                .iter()
-                .map(|&(name, value)| (name.into(), value.into()))
-                .collect(),
-        )
-    }
-
     #[test]
     fn the_proven_interface_and_the_transport_are_passed_on() {
-        let proxy = site(&[]).filled_in("ucx", "eth1", true);
+        let proxy = Settings::of(&[]).filled_in("ucx", "eth1", true);
         assert_eq!(proxy.get("BOOTSTRAP_UID_SOCK_IFNAME"), Some("=eth1"));
         assert_eq!(proxy.get("BOOTSTRAP_UID_SOCK_FAMILY"), Some("AF_INET6"));
         assert_eq!(proxy.get("REMOTE_TRANSPORT"), Some("ucx"));
-        let ibgda = site(&[]).filled_in("ibgda", "eth1", false);
+        let ibgda = Settings::of(&[]).filled_in("ibgda", "eth1", false);
         assert_eq!(ibgda.get("IB_ENABLE_IBGDA"), Some("1"));
         assert_eq!(ibgda.get("REMOTE_TRANSPORT"), None);
     }
@@ -131,7 +139,7 @@ mod tests {
             ("REMOTE_TRANSPORT", "libfabric"),
             ("BOOTSTRAP_UID_SOCK_IFNAME", "hsn"),
         ];
-        let settings = site(&own).filled_in("ibrc", "eth0", true);
+        let settings = Settings::of(&own).filled_in("ibrc", "eth0", true);
         for (name, value) in own {
             assert_eq!(settings.get(name), Some(value));
         }
@@ -140,9 +148,12 @@ mod tests {
 
     #[test]
     fn only_settings_that_must_agree_clash() {
-        let ours = site(&[("HCA_LIST", "mlx5_0")]).filled_in("auto", "eth0", false);
-        assert_eq!(ours.clash(&site(&[]).filled_in("auto", "ib0", false)), None);
-        let theirs = site(&[("MAX_TEAMS", "64")]).filled_in("auto", "eth0", false);
+        let ours = Settings::of(&[("HCA_LIST", "mlx5_0")]).filled_in("auto", "eth0", false);
+        assert_eq!(
+            ours.clash(&Settings::of(&[]).filled_in("auto", "ib0", false)),
+            None
+        );
+        let theirs = Settings::of(&[("MAX_TEAMS", "64")]).filled_in("auto", "eth0", false);
         assert_eq!(
             ours.clash(&theirs),
             Some(("NVSHMEM_MAX_TEAMS".into(), ["8", "64"]))

@@ -18,6 +18,9 @@ fn kernels_compile_and_link() {
         assert_eq!(kit.nvshmem.version.to_string(), wanted);
     }
 
+    let known = crate::compiler::architectures(&kit.toolchain).unwrap();
+    assert!(known.contains(&90) && !known.contains(&0), "{known:?}");
+
     let cubin = program(&kit, "sm_90")
         .cached(&site, Duration::ZERO)
         .unwrap();

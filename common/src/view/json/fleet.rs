@@ -6,7 +6,7 @@ use crate::v1;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{present, word};
+use super::{Check, present, word};
 
 /// An agent, as the coordinator knows it now.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +18,7 @@ pub struct Agent {
     pub labels: BTreeMap<String, String>,
     /// By benchmark: why this node cannot run it.
     pub unavailable: BTreeMap<String, String>,
+    pub checks: Vec<Check>,
     pub inventory: Option<Inventory>,
 }
 
@@ -30,6 +31,7 @@ impl From<&v1::Agent> for Agent {
             version: present(&agent.version),
             labels: agent.labels.clone(),
             unavailable: agent.unavailable.clone(),
+            checks: agent.checks.iter().map(Check::from).collect(),
             inventory: agent.inventory.as_ref().map(Inventory::from),
         }
     }

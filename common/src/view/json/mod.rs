@@ -1,6 +1,7 @@
 //! The JSON documents: plain structs that mirror the contract, and a writer that streams them.
 
 mod catalogue;
+mod checks;
 mod findings;
 mod fleet;
 mod results;
@@ -15,6 +16,7 @@ use serde::Serialize;
 
 pub use self::{
     catalogue::{Benchmark, Spec},
+    checks::{Check, Problem},
     findings::Finding,
     fleet::{Agent, Node},
     results::{Cell, Endpoint, Run, Stats},

@@ -1,5 +1,6 @@
 //! Made-up runs, and what is printed for them.
 
+mod checks;
 mod heatmaps;
 mod json;
 mod listings;
