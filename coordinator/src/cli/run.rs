@@ -54,6 +54,9 @@ pub struct Run {
     trace: TraceArg,
     #[command(flatten)]
     agents: AgentArgs,
+    /// How long an agent may be out of touch before its cells count as lost
+    #[arg(long, value_name = "DURATION", default_value = serve::LOST_AFTER, value_parser = duration)]
+    lost_after: Duration,
     #[command(flatten)]
     plan: PlanArgs,
 }
@@ -86,7 +89,7 @@ impl Run {
             listen: launcher.listen(),
             advertise: None,
             expect: launcher.names(),
-            lost_after: duration(serve::LOST_AFTER)?,
+            lost_after: self.lost_after,
             resume_runs: false,
             new_tokens: false,
         })

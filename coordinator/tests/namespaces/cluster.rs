@@ -9,7 +9,7 @@ use crate::{
     support::{Exit, Fleet, Process, coordinator},
 };
 
-const HEAD: &str = "10.77.0.254";
+pub const HEAD: &str = "10.77.0.254";
 
 /// A coordinator that is serving, and nodes `n1`, `n2`… whose agents a test starts.
 pub struct Cluster<const N: usize> {
@@ -32,6 +32,13 @@ pub struct Node {
 impl<const N: usize> Cluster<N> {
     /// `flags` are added to `coordinator serve`.
     pub fn serving(flags: &str) -> Self {
+        let mut cluster = Self::wired();
+        cluster.serve(flags);
+        cluster
+    }
+
+    /// The network alone.
+    pub fn wired() -> Self {
         let switch = Namespace::new();
         switch.run("ip link add switch up type bridge");
         let host = |port: &str, address: &str| {
@@ -52,14 +59,12 @@ impl<const N: usize> Cluster<N> {
                 address,
             }
         });
-        let mut cluster = Self {
+        Self {
             fleet: Fleet::new(),
             nodes,
             head,
             _switch: switch,
-        };
-        cluster.serve(flags);
-        cluster
+        }
     }
 
     /// Starts the coordinator, first killing any that is running.

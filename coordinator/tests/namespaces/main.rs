@@ -11,6 +11,7 @@ mod disk;
 mod links;
 mod namespace;
 mod outages;
+mod slurm;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -5,6 +5,10 @@ use std::{
     sync::atomic::{AtomicU32, Ordering},
 };
 
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::eventually;
+
 /// Deleted when dropped, with its interfaces and rules. It has no way out but what a test adds.
 pub struct Namespace {
     name: String,
@@ -31,6 +35,13 @@ impl Namespace {
                 None => command.env_remove(name),
             };
         }
+        command
+    }
+
+    /// A command in here that keeps the machine's `/sys`, where slurmd must find cgroups.
+    pub fn with_cgroups(&self) -> Command {
+        let mut command = Command::new("nsenter");
+        command.arg(format!("--net=/run/netns/{}", self.name));
         command
     }
 
@@ -74,6 +85,28 @@ impl Namespace {
     /// Undoes every [`drop_arriving`](Self::drop_arriving).
     pub fn heal(&self) {
         self.run("nft delete table inet faults");
+    }
+
+    /// The ids of the processes that were started in here.
+    pub fn processes(&self) -> Vec<u32> {
+        let listed = Command::new("ip")
+            .args(["netns", "pids", &self.name])
+            .output()
+            .unwrap();
+        let ids = String::from_utf8(listed.stdout).unwrap();
+        ids.lines().map(|id| id.parse().unwrap()).collect()
+    }
+
+    /// As when a host loses power.
+    pub fn kill_processes(&self) {
+        eventually("a namespace to empty", || {
+            let ids = self.processes();
+            for id in &ids {
+                // It may have died of another's death.
+                let _ = kill_process(Pid::from_raw(id.cast_signed())?, Signal::KILL);
+            }
+            ids.is_empty().then_some(())
+        });
     }
 
     fn exec(&self) -> Command {

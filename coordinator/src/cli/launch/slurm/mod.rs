@@ -1,8 +1,10 @@
 //! An agent on each node of the Slurm allocation that this program runs in.
 
+mod job;
 mod step;
 
 use std::{
+    collections::{BTreeMap, HashMap},
     env,
     sync::Arc,
     time::{Duration, SystemTime, UNIX_EPOCH},
@@ -10,13 +12,12 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use fleetmark_agent::SiteArgs;
-use tokio::{
-    process::Command,
-    task::JoinSet,
-    time::{Instant, timeout},
-};
+use tokio::{task::JoinSet, time::Instant};
 
-use self::step::{Remains, Task};
+use self::{
+    job::Details,
+    step::{Remains, Task},
+};
 use super::{Agents, Keeper};
 use crate::{
     hostlist,
@@ -24,7 +25,6 @@ use crate::{
     view::{say, words},
 };
 
-const SQUEUE_LIMIT: Duration = Duration::from_secs(15);
 /// The longest deadline that a plan may have is 49 days.
 const LONGEST_JOB: Duration = Duration::from_secs(48 * 24 * 3600);
 /// Into how many steps the nodes that did not start are split.
@@ -36,6 +36,7 @@ pub struct Allocation {
     pub job: u64,
     pub nodes: Vec<String>,
     pub closing_time: Option<Instant>,
+    gpus: HashMap<String, u32>,
 }
 
 impl Allocation {
@@ -50,17 +51,21 @@ impl Allocation {
         );
         let job = job.parse().context("SLURM_JOB_ID is not a number")?;
         let nodes = hostlist::expand(&nodes).context("SLURM_JOB_NODELIST")?;
-        let left = time_left(job).await.unwrap_or_else(|error| {
+        let Details { end_time, gpus } = Details::ask(job).await.unwrap_or_else(|error| {
             say(&format!(
                 "warning: the job's time limit is unknown ({error:#}); keep within it by --deadline"
             ));
-            None
+            Details::default()
         });
+        let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
+        let left = end_time.map(|end| Duration::from_secs(end).saturating_sub(now));
+        let left = left.filter(|&left| left < LONGEST_JOB);
         let closing_time = left.map(|left| Instant::now() + measuring_time(left, nodes.len()));
         Ok(Self {
             job,
             nodes,
             closing_time,
+            gpus,
         })
     }
 
@@ -70,31 +75,17 @@ impl Allocation {
         site: &SiteArgs,
         agents: &mut Agents,
     ) -> anyhow::Result<()> {
-        let task = Arc::new(Task::new(server, site)?);
-        agents.keep(|keeper| keep(self.nodes.clone(), task, keeper));
+        let mut by_gpus = BTreeMap::<u32, Vec<String>>::new();
+        for node in &self.nodes {
+            let gpus = self.gpus.get(node).copied().unwrap_or(0);
+            by_gpus.entry(gpus).or_default().push(node.clone());
+        }
+        for (gpus, nodes) in by_gpus {
+            let task = Arc::new(Task::new(server, site, gpus)?);
+            agents.keep(|keeper| keep(nodes, task, keeper));
+        }
         Ok(())
     }
-}
-
-async fn time_left(job: u64) -> anyhow::Result<Option<Duration>> {
-    let mut squeue = Command::new("squeue");
-    squeue.args(["--noheader", "--format=%e", &format!("--jobs={job}")]);
-    squeue.env("SLURM_TIME_FORMAT", "%s").kill_on_drop(true);
-    for (name, _) in env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"SQUEUE_") {
-            squeue.env_remove(name);
-        }
-    }
-    let answer = timeout(SQUEUE_LIMIT, squeue.output()).await;
-    let answer = (answer.context("squeue does not answer")?).context("cannot run squeue")?;
-    let [said, complaint] = [&answer.stdout, &answer.stderr].map(|b| String::from_utf8_lossy(b));
-    let end = match said.lines().next().map(str::trim) {
-        Some("NONE") => return Ok(None),
-        end => end.and_then(|end| end.parse().ok()),
-    };
-    let end = end.with_context(|| format!("squeue says: {}{}", said.trim(), complaint.trim()))?;
-    let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
-    Ok(Some(Duration::from_secs(end).saturating_sub(now)).filter(|&left| left < LONGEST_JOB))
 }
 
 /// What is `left` of the job, less the time for a verdict and a report, which grows with the fleet.
@@ -103,9 +94,9 @@ fn measuring_time(left: Duration, nodes: usize) -> Duration {
     left - reserve.min(left / 2)
 }
 
-/// Looks after all agents until they have gone.
+/// Looks after the agents of like nodes until they have gone.
 ///
-/// One step serves all nodes. But srun abandons a step if one node does not answer at its launch,
+/// One step serves them all. But srun abandons a step if one node does not answer at its launch,
 /// so then the nodes are tried again in smaller steps, until those at fault stand alone.
 async fn keep(nodes: Vec<String>, task: Arc<Task>, keeper: Keeper) {
     let mut steps = JoinSet::new();

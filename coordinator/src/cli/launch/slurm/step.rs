@@ -73,12 +73,14 @@ echo "$SLURMD_NODENAME $?"
 /// What every node runs.
 pub struct Task {
     arguments: Vec<OsString>,
+    /// Asked for outright, since a step otherwise inherits a share such as `--gpus-per-task`.
+    gpus: u32,
     /// Goes to stdin, so it is in no file, environment or command line.
     access: String,
 }
 
 impl Task {
-    pub fn new(server: &Server, site: &SiteArgs) -> anyhow::Result<Self> {
+    pub fn new(server: &Server, site: &SiteArgs, gpus: u32) -> anyhow::Result<Self> {
         let bound = server.bound();
         let port = (bound.ip().is_unspecified()).then(|| bound.port().to_string());
         let mut arguments = vec![port.unwrap_or_default().into(), env::current_exe()?.into()];
@@ -92,7 +94,11 @@ impl Task {
         );
         arguments.extend(site.flags());
         let access = serde_json::to_string(&server.access(Role::Agent))? + "\n";
-        Ok(Self { arguments, access })
+        Ok(Self {
+            arguments,
+            gpus,
+            access,
+        })
     }
 
     fn spawn(&self, nodes: &[String]) -> io::Result<Child> {
@@ -104,6 +110,7 @@ impl Task {
         srun.args(SRUN_FLAGS)
             .args([format!("--nodes={count}"), format!("--ntasks={count}")])
             .arg(format!("--nodelist={list}"))
+            .args((self.gpus > 0).then(|| format!("--gres=gpu:{}", self.gpus)))
             .args(["/bin/sh", "-c", WRAPPER, "sh"])
             .args(&self.arguments);
         for (name, _) in env::vars_os() {

@@ -1,0 +1,168 @@
+//! A real Slurm: slurmctld on the head node, and a slurmd in each node's namespace.
+
+use std::{
+    fs,
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use crate::{
+    cluster::{Cluster, HEAD, Node},
+    namespace::Namespace,
+    support::{Exit, Process, eventually},
+};
+
+const CONFIGURATION: &str = "
+ClusterName=test
+SlurmUser=root
+AuthInfo=socket=DIR/munge.socket
+StateSaveLocation=DIR/controller
+SlurmctldPidFile=DIR/controller.pid
+SlurmdSpoolDir=DIR/%n
+SlurmdPidFile=DIR/%n.pid
+SlurmdParameters=config_overrides
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0
+GresTypes=gpu
+TopologyPlugin=topology/tree
+PartitionName=all Nodes=ALL Default=YES
+";
+const TOPOLOGY: &str = "
+SwitchName=leaf1 Nodes=n[1-2]
+SwitchName=leaf2 Nodes=n[3-4]
+SwitchName=spine Switches=leaf[1-2]
+";
+/// Slurm takes any device files for GPUs.
+const GPUS: &str = "Name=gpu File=/dev/zero\nName=gpu File=/dev/full\n";
+
+pub struct Site {
+    daemons: Vec<Process>,
+    pub cluster: Cluster<4>,
+}
+
+impl Site {
+    pub fn start() -> Self {
+        let mut site = Self {
+            daemons: Vec::new(),
+            cluster: Cluster::wired(),
+        };
+        site.configure();
+        let [key, socket, pid, seed] = ["key", "socket", "pid", "seed"]
+            .map(|file| format!("--{file}-file={}/munge.{file}", site.folder().display()));
+        let socket = socket.replace("-file", "");
+        let head = &site.cluster.head;
+        let munged = format!("munged --foreground --force {key} {socket} {pid} {seed}");
+        let mut daemons = vec![Process::start(&mut site.command(head, &munged))];
+        eventually("munged", || {
+            site.file("munge.socket").exists().then_some(())
+        });
+        daemons.push(Process::start(&mut site.command(head, "slurmctld -D")));
+        eventually("slurmctld", || {
+            (site.run("scontrol ping").code == Some(0)).then_some(())
+        });
+        for Node { name, net, .. } in &site.cluster.nodes {
+            daemons.push(Process::start(
+                &mut site.command(net, &format!("slurmd -D -N {name}")),
+            ));
+        }
+        site.daemons = daemons;
+        eventually("four idle nodes", || {
+            (site.run("sinfo --noheader --format=%D:%T").stdout.trim() == "4:idle").then_some(())
+        });
+        site
+    }
+
+    fn configure(&self) {
+        let host = rustix::system::uname();
+        let host = host.nodename().to_str().unwrap().split('.').next().unwrap();
+        let mut text = format!("SlurmctldHost={host}({HEAD})\n");
+        for Node { name, address, .. } in &self.cluster.nodes {
+            text += &format!("NodeName={name} NodeAddr={address} CPUs=4 Gres=gpu:2\n");
+            fs::create_dir(self.file(name)).unwrap();
+        }
+        text += &CONFIGURATION.replace("DIR", self.folder().to_str().unwrap());
+        for (name, text) in [
+            ("slurm.conf", &*text),
+            ("topology.conf", TOPOLOGY),
+            ("gres.conf", GPUS),
+            ("munge.key", &"a key for this test's munged and no other"),
+        ] {
+            fs::write(self.file(name), text).unwrap();
+            fs::set_permissions(self.file(name), PermissionsExt::from_mode(0o600)).unwrap();
+        }
+    }
+
+    /// Where jobs start, and leave their files.
+    pub fn folder(&self) -> &Path {
+        self.cluster.fleet.scratch()
+    }
+
+    pub fn file(&self, name: &str) -> PathBuf {
+        self.folder().join(name)
+    }
+
+    fn command(&self, host: &Namespace, line: &str) -> Command {
+        let words = shlex::split(line).unwrap();
+        let programs = Path::new(env!("CARGO_BIN_EXE_coordinator"))
+            .parent()
+            .unwrap();
+        let mut command = host.with_cgroups();
+        command.args(words);
+        command.env("SLURM_CONF", self.file("slurm.conf"));
+        command
+            .env("FLEETMARK_BIN", programs)
+            .env_remove("RUST_LOG");
+        command.current_dir(self.folder());
+        command
+    }
+
+    /// Starts a command on the head node.
+    pub fn spawn(&self, line: &str) -> Process {
+        Process::start(&mut self.command(&self.cluster.head, line))
+    }
+
+    #[track_caller]
+    pub fn run(&self, line: &str) -> Exit {
+        self.spawn(line).wait()
+    }
+
+    /// Submits one of the shipped scripts for all nodes. The process ends as the job does.
+    pub fn submit(&self, sbatch_flags: &str, script: &str, arguments: &str) -> Process {
+        let script = shipped(script);
+        self.spawn(&format!(
+            "sbatch --wait --nodes=4 --error=job.log {sbatch_flags} {script} {arguments}"
+        ))
+    }
+
+    /// Waits for the first job, and gives what it printed.
+    pub fn finish(&self, job: Process) -> Exit {
+        let code = job.wait().code;
+        let read = |name| fs::read_to_string(self.file(name)).unwrap();
+        Exit {
+            code,
+            stdout: read("fleetmark-1.out"),
+            stderr: read("job.log"),
+        }
+    }
+}
+
+impl Drop for Site {
+    /// Slurm's step daemons outlive slurmd.
+    fn drop(&mut self) {
+        for node in &self.cluster.nodes {
+            node.net.kill_processes();
+        }
+        self.cluster.head.kill_processes();
+    }
+}
+
+/// The quoted path of a file in `deploy/slurm`.
+pub fn shipped(name: &str) -> String {
+    let path = format!("{}/../deploy/slurm/{name}", env!("CARGO_MANIFEST_DIR"));
+    shlex::try_quote(&path).unwrap().into()
+}
