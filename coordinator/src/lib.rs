@@ -1,4 +1,6 @@
 //! Benchmarks a fleet.
+// What only `run` uses is idle where there are no agents to start.
+#![cfg_attr(not(target_os = "linux"), allow(dead_code))]
 
 mod cli;
 mod compare;
