@@ -15,6 +15,7 @@ mod link;
 pub mod modelled;
 mod node;
 mod options;
+mod pause;
 mod survey;
 mod text;
 mod worker;
@@ -41,6 +42,10 @@ enum Command {
     Bench(Box<bench::Bench>),
     /// Check that this node has what the benchmarks need, and say how to fix what it lacks
     Doctor(Box<doctor::Doctor>),
+    /// Stop benchmarks on this node and keep them off it, as in a job's prolog
+    Pause(pause::Pause),
+    /// Release a hold that `pause` made, as in a job's epilog
+    Resume(pause::Resume),
     #[command(flatten)]
     Manual(fleetmark_common::manual::Manual),
     #[command(flatten)]
@@ -54,8 +59,10 @@ pub fn main() -> ExitCode {
         Some(Command::Bench(bench)) => bench.main(),
         Some(Command::Manual(manual)) => manual.run(Cli::command()),
         Some(Command::Doctor(doctor)) => doctor.main(),
+        Some(Command::Pause(pause)) => pause.main(),
+        Some(Command::Resume(resume)) => resume.main(),
         Some(Command::Internal(role)) => role.run(),
-        None => node::main(&cli.options),
+        None => node::main(&cli.options, node::Tenure::Standing),
     }
 }
 
@@ -81,8 +88,8 @@ impl Internal {
     /// Plays the role. Call it on the main thread, before any runtime or other thread exists.
     pub fn run(self) -> ExitCode {
         match self {
-            Self::Agent(options) => node::main(&options),
             Self::Doctor(doctor) => doctor.main(),
+            Self::Agent(options) => node::main(&options, node::Tenure::OneRun),
             Self::Worker => child::main(c"fleetmark-work", worker::serve),
             Self::Survey => child::main(c"fleetmark-look", survey::serve),
         }

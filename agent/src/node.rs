@@ -1,26 +1,23 @@
 //! The agent as a process: its log, signals and exit status.
 
-use std::{
-    io::{self, IsTerminal},
-    process::ExitCode,
-    thread,
-};
+use std::{env, io, path::Path, process::ExitCode, thread};
 
 use anyhow::{Context, anyhow};
+use fleetmark_common::{log, service::Manager};
 use fleetmark_proto::v1::Hello;
 use tokio::{
     runtime::{self, Runtime},
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
-use tracing::{Instrument, level_filters::LevelFilter};
-use tracing_subscriber::EnvFilter;
+use tracing::{Instrument, Level, info};
 
 use crate::{
     agent::Agent,
     convert,
     link::{Credentials, Dialer, Refusal},
     options::Options,
+    pause::{self, Gate},
     survey::{self, Findings},
     worker::Processes,
 };
@@ -28,35 +25,32 @@ use crate::{
 pub const BAD_USAGE: u8 = 2;
 const ACCESS_REFUSED: u8 = 4;
 
-pub fn main(options: &Options) -> ExitCode {
-    log_to_stderr();
-    let Err(error) = run(options) else {
+/// Whose an agent is.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Tenure {
+    /// The node's. It answers to systemd, and makes way for the node's jobs.
+    Standing,
+    /// A command's that started it, in what may be the very job for which the node is paused.
+    OneRun,
+}
+
+pub fn main(options: &Options, tenure: Tenure) -> ExitCode {
+    log::start(Level::INFO);
+    let Err(error) = run(options, tenure) else {
         return ExitCode::SUCCESS;
     };
-    eprintln!("error: {error:#}");
+    log::last_words(&error);
     ExitCode::from(match error.downcast_ref() {
         Some(Refusal::Access(_) | Refusal::Token) => ACCESS_REFUSED,
         _ => BAD_USAGE,
     })
 }
 
-fn log_to_stderr() {
-    let filter = EnvFilter::builder().with_default_directive(LevelFilter::INFO.into());
-    // A program that embeds the agent may have set its own log up already.
-    let _ = tracing_subscriber::fmt()
-        .with_env_filter(filter.from_env_lossy())
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .try_init();
-}
-
-fn run(options: &Options) -> anyhow::Result<()> {
+fn run(options: &Options, tenure: Tenure) -> anyhow::Result<()> {
     let name = options.name().map_err(|error| anyhow!(error))?;
     let runtime = runtime()?;
     let span = tracing::error_span!("agent", %name);
-    let result = runtime.block_on(serve(name, options).instrument(span));
+    let result = runtime.block_on(serve(name, options, tenure).instrument(span));
     // A read of the access file may be stuck on a network file system.
     runtime.shutdown_background();
     result
@@ -68,13 +62,19 @@ pub fn runtime() -> io::Result<Runtime> {
     runtime::Builder::new_current_thread().enable_all().build()
 }
 
-async fn serve(name: String, options: &Options) -> anyhow::Result<()> {
+async fn serve(name: String, options: &Options, tenure: Tenure) -> anyhow::Result<()> {
     let credentials = match options.access_on_stdin {
         true => access_from_stdin().context("cannot read the access from stdin")?,
         false => Credentials::File(options.access.clone()),
     };
     let stop = stop_request(options.until_stdin_closes).context("cannot listen for signals")?;
     tokio::pin!(stop);
+    let gate = gate(options, tenure)?;
+    let mut manager = match tenure {
+        Tenure::Standing => Manager::of_this_process(),
+        Tenure::OneRun => Manager::default(),
+    };
+    manager.status(|| "surveying this node".into());
     let site = options.site();
     let mut findings = tokio::select! {
         findings = survey::take(&site) => findings?,
@@ -87,7 +87,23 @@ async fn serve(name: String, options: &Options) -> anyhow::Result<()> {
     let hello = hello(name, options, &findings);
     let dialer = Dialer::new(credentials, options.address.clone());
     let workers = Processes::new(site, findings.inventory.gpus);
-    Ok(Agent::new(hello, workers).run(dialer, stop).await?)
+    let agent = Agent::new(hello, workers).answering_to(manager, gate);
+    Ok(agent.run(dialer, stop).await?)
+}
+
+fn gate(options: &Options, tenure: Tenure) -> anyhow::Result<Option<Gate>> {
+    if let Some(folder) = &options.pause_dir {
+        let unusable = || format!("cannot use {} as --pause-dir", folder.display());
+        return Gate::open(folder).map(Some).with_context(unusable);
+    }
+    if tenure == Tenure::OneRun || env::var_os("SLURM_JOB_ID").is_some() {
+        return Ok(None);
+    }
+    let folder = pause::USUAL_FOLDER;
+    let gate = Gate::open(Path::new(folder)).inspect_err(|error| {
+        info!("`agent pause` will not reach this agent without --pause-dir: {folder}: {error}");
+    });
+    Ok(gate.ok())
 }
 
 fn access_from_stdin() -> anyhow::Result<Credentials> {
@@ -109,6 +125,7 @@ fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
         seats: Vec::new(),
         simulated: false,
         checks: convert::checks(&findings.checks()),
+        pause_reason: String::new(),
     }
 }
 

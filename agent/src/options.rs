@@ -28,6 +28,9 @@ pub struct Options {
     /// Take only GPU number N, modulo the number of GPUs
     #[arg(long, value_name = "N")]
     pub(crate) local_rank: Option<usize>,
+    /// The folder in which `agent pause` keeps its holds [default: /run/fleetmark, or none inside a Slurm job]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) pause_dir: Option<PathBuf>,
     /// Leave when stdin closes, so as not to outlive the program that holds its other end
     #[arg(long, hide = true)]
     pub(crate) until_stdin_closes: bool,

@@ -159,6 +159,11 @@ impl History {
     }
 }
 
+/// The reason for a cell that a paused agent does not measure.
+pub fn paused(why: &str) -> String {
+    format!("the node is paused ({why}): run again once `agent resume` has freed it")
+}
+
 fn end(cell: Option<CellId>, measurement: Measurement) -> Ruling {
     match cell {
         Some(cell) => Ruling::EndCell(cell, measurement),

@@ -5,10 +5,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use fleetmark_common::service::Manager;
 use fleetmark_proto::v1::{Cause, Hello, coordinator_message::Kind};
 use tokio::{
     sync::mpsc,
-    time::{sleep_until, timeout},
+    time::{Interval, MissedTickBehavior, interval, sleep_until, timeout},
 };
 use tracing::{debug, info, warn};
 
@@ -16,12 +17,15 @@ use crate::{
     child::when,
     ledger::{Action, Ledger},
     link::{Dialer, Link, Refusal},
+    pause::Gate,
     worker::{Event, Order, Port, WorkerId, Workers},
 };
 
 /// Leaving takes at most these two: for workers to die, then for the coordinator to hear.
 const LEAVING_STEPS: [Duration; 2] = [Duration::from_millis(1000), Duration::from_millis(700)];
 const LEAVING: &str = "its agent was stopped";
+/// How often the pause folder is read. It is also read before each job.
+const LOOK_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Agent<W> {
     hello: Hello,
@@ -32,6 +36,12 @@ pub struct Agent<W> {
     orders: HashMap<WorkerId, mpsc::UnboundedSender<Order>>,
     event_sender: mpsc::UnboundedSender<(WorkerId, Event)>,
     events: mpsc::UnboundedReceiver<(WorkerId, Event)>,
+    /// Workers that have ended, and whose processes cannot be killed.
+    stuck: usize,
+    gate: Option<Gate>,
+    looks: Option<Interval>,
+    manager: Manager,
+    pings: Option<Interval>,
 }
 
 impl<W: Workers> Agent<W> {
@@ -47,6 +57,22 @@ impl<W: Workers> Agent<W> {
             orders: HashMap::new(),
             event_sender,
             events,
+            stuck: 0,
+            gate: None,
+            looks: None,
+            manager: Manager::default(),
+            pings: None,
+        }
+    }
+
+    /// Makes it keep `manager` informed, and obey the pauses at `gate`.
+    pub fn answering_to(self, manager: Manager, gate: Option<Gate>) -> Self {
+        Self {
+            looks: gate.is_some().then(|| every(LOOK_PERIOD)),
+            pings: manager.ping_period().map(every),
+            gate,
+            manager,
+            ..self
         }
     }
 
@@ -56,6 +82,9 @@ impl<W: Workers> Agent<W> {
         mut dialer: Dialer,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Refusal> {
+        let actions = self.check_pause(|gate| gate.look());
+        self.perform(actions);
+        self.manager.ready();
         let result = tokio::select! {
             refusal = self.serve(&mut dialer) => Err(refusal),
             () = stop => Ok(()),
@@ -75,10 +104,12 @@ impl<W: Workers> Agent<W> {
         }
     }
 
-    /// Workers carry on meanwhile, and what they measure is kept.
+    /// Workers carry on meanwhile, and what they measure is kept. It gives up, to be called again,
+    /// if a pause makes its greeting untrue.
     async fn join(&mut self, dialer: &mut Dialer) -> Result<(), Refusal> {
         let hello = Hello {
             seats: self.ledger.seats(),
+            pause_reason: self.ledger.pause_reason().unwrap_or_default().into(),
             ..self.hello.clone()
         };
         let joining = dialer.join(&hello);
@@ -87,6 +118,9 @@ impl<W: Workers> Agent<W> {
             tokio::select! {
                 joined = &mut joining => break joined?,
                 () = self.step() => {}
+            }
+            if self.ledger.pause_reason().unwrap_or_default() != hello.pause_reason {
+                return Ok(());
             }
         };
         self.link = Some(link);
@@ -102,17 +136,38 @@ impl<W: Workers> Agent<W> {
         let tick = self.ledger.next_tick().map(|at| sleep_until(at.into()));
         let actions = tokio::select! {
             message = when(self.link.as_mut().map(Link::receive)) => match message {
-                Ok(message) => self.ledger.on_message(message, Instant::now()),
+                Ok(message) => self.on_message(message),
                 Err(why) => {
                     warn!("lost the coordinator: {why}");
                     self.link = None;
-                    return;
+                    Vec::new()
                 }
             },
             Some((worker, event)) = self.events.recv() => self.on_event(worker, event),
             () = when(tick) => self.ledger.tick(Instant::now()),
+            _ = when(self.looks.as_mut().map(Interval::tick)) => self.check_pause(|gate| gate.look()),
+            _ = when(self.pings.as_mut().map(Interval::tick)) => return self.manager.ping(),
         };
         self.perform(actions);
+    }
+
+    fn on_message(&mut self, message: Kind) -> Vec<Action> {
+        let mut actions = match message {
+            Kind::Start(_) => self.check_pause(Gate::enter),
+            _ => Vec::new(),
+        };
+        actions.extend(self.ledger.on_message(message, Instant::now()));
+        actions
+    }
+
+    fn check_pause(&mut self, look: fn(&mut Gate) -> Option<String>) -> Vec<Action> {
+        let reason = self.gate.as_mut().and_then(look);
+        match reason.as_deref() {
+            same if same == self.ledger.pause_reason() => return Vec::new(),
+            Some(reason) => info!("paused: {reason}"),
+            None => info!("resumed"),
+        }
+        self.ledger.set_pause(reason)
     }
 
     fn on_event(&mut self, worker: WorkerId, event: Event) -> Vec<Action> {
@@ -124,8 +179,14 @@ impl<W: Workers> Agent<W> {
                     _ => info!("a job ended early: {}", ending.reason),
                 }
             }
-            Event::Stuck(reason) => warn!("{reason}"),
-            Event::Freed => info!("a worker that was stuck has gone"),
+            Event::Stuck(reason) => {
+                self.stuck += 1;
+                warn!("{reason}");
+            }
+            Event::Freed => {
+                self.stuck -= 1;
+                info!("a worker that was stuck has gone");
+            }
             Event::Arrived { .. } | Event::Measured(_) | Event::Profiled(_) => {}
         }
         self.ledger.on_event(worker, event, Instant::now())
@@ -152,10 +213,26 @@ impl<W: Workers> Agent<W> {
                 }
             }
         }
+        self.show_state();
+    }
+
+    /// To whoever waits for a pause, and to systemd.
+    fn show_state(&mut self) {
+        let is_busy = !self.orders.is_empty() || self.stuck > 0;
+        if !is_busy && let Some(gate) = &mut self.gate {
+            gate.leave();
+        }
+        self.manager.status(|| match self.ledger.pause_reason() {
+            Some(reason) => format!("paused: {reason}"),
+            None if self.link.is_none() => "waiting for the coordinator".into(),
+            None if is_busy => "busy".into(),
+            None => "idle".into(),
+        });
     }
 
     async fn leave(mut self) {
         info!("leaving");
+        self.manager.stopping();
         let [for_workers, for_coordinator] = LEAVING_STEPS;
         let actions = self.ledger.stop_all(LEAVING);
         self.perform(actions);
@@ -176,6 +253,12 @@ impl<W: Workers> Agent<W> {
             self.perform(actions);
         }
     }
+}
+
+fn every(period: Duration) -> Interval {
+    let mut ticks = interval(period);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use std::{
     time::Duration,
 };
 
+use fleetmark_common::service;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -43,6 +44,9 @@ pub fn this_program(subcommand: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0(env::args_os().next().unwrap_or_default());
     command.arg(subcommand);
+    for variable in service::VARIABLES {
+        command.env_remove(variable);
+    }
     command
 }
 

@@ -9,8 +9,9 @@ use std::{
     time::Instant,
 };
 
+use fleetmark_common::judge;
 use fleetmark_proto::v1::{
-    Cause, Release, Report, Seat, Start, agent_message, coordinator_message::Kind,
+    Cause, Pause, Release, Report, Seat, Start, agent_message, coordinator_message::Kind,
 };
 
 use crate::worker::{Event, Order, WorkerId, ending};
@@ -19,6 +20,7 @@ use entry::{Entry, State};
 /// How many forgotten seats are remembered, so that a late Start does not run one again.
 const REMEMBERED: usize = 256;
 const ABORTED: &str = "the coordinator stopped the job";
+const PAUSED: &str = "the node was paused";
 
 #[derive(Debug, PartialEq)]
 pub enum Action {
@@ -37,6 +39,7 @@ pub struct Ledger {
     dying: BTreeMap<WorkerId, String>,
     /// The GPUs of workers that cannot be killed, each with the reason to give.
     stuck: BTreeMap<WorkerId, (String, String)>,
+    pause_reason: Option<String>,
     last_worker: WorkerId,
     actions: Vec<Action>,
 }
@@ -102,7 +105,26 @@ impl Ledger {
         self.settle(now)
     }
 
-    /// Stops every seat, because the agent is leaving.
+    pub fn pause_reason(&self) -> Option<&str> {
+        self.pause_reason.as_deref()
+    }
+
+    /// While there is a reason, every seat is stopped and none starts.
+    pub fn set_pause(&mut self, reason: Option<String>) -> Vec<Action> {
+        self.pause_reason.clone_from(&reason);
+        // First, so that the coordinator knows why the seats end.
+        let pause = Pause {
+            reason: reason.unwrap_or_default(),
+        };
+        let told = Action::Send(agent_message::Kind::Pause(pause));
+        let stopped = self.pause_reason.is_some().then(|| self.stop_all(PAUSED));
+        [told]
+            .into_iter()
+            .chain(stopped.into_iter().flatten())
+            .collect()
+    }
+
+    /// Stops every seat, because the agent is leaving or paused.
     pub fn stop_all(&mut self, reason: &'static str) -> Vec<Action> {
         for seat in self.seats() {
             self.abort(seat, reason);
@@ -205,6 +227,9 @@ impl Ledger {
     }
 
     fn refusal(&self, gpu: &String) -> Option<String> {
+        if let Some(reason) = &self.pause_reason {
+            return Some(judge::paused(reason));
+        }
         if !gpu.is_empty() && !self.gpus.contains(gpu) {
             return Some(format!(
                 "this agent has no GPU {gpu}: submit the run again if the node's GPUs have changed"

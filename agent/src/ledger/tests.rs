@@ -253,3 +253,15 @@ fn leaving_reports_what_even_an_undying_worker_measured() {
     assert_eq!(words(desk.ledger.stop_all("bye")), "kill w1");
     assert_eq!(words(desk.ledger.end_all("bye")), "report 1.0 [3] Aborted");
 }
+
+#[test]
+fn a_pause_is_announced_before_it_stops_workers_and_lets_none_start() {
+    let mut desk = Desk::new();
+    desk.start(A, "g0");
+    let paused = words(desk.ledger.set_pause(Some("held by 7".into())));
+    assert_eq!(paused, r#"Pause(Pause { reason: "held by 7" }); kill w1"#);
+    assert_eq!(desk.start(B, "g1"), "report 2.0 [] Skipped");
+    let resumed = words(desk.ledger.set_pause(None));
+    assert_eq!(resumed, r#"Pause(Pause { reason: "" })"#);
+    assert_eq!(desk.start(seat(3, 0), "g1"), "launch 3.0 as w2");
+}

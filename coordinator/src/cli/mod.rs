@@ -21,7 +21,8 @@ mod submit;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use tracing::level_filters::LevelFilter;
+use fleetmark_common::log;
+use tracing::Level;
 
 use self::{
     client::{Client, Remote},
@@ -129,12 +130,12 @@ pub fn main() -> ExitCode {
         #[cfg(target_os = "linux")]
         Program::Agent(internal) => return internal.run(),
     };
-    output::start_logging(match command {
-        Command::Serve(_) => LevelFilter::INFO,
-        _ => LevelFilter::ERROR,
+    log::start(match command {
+        Command::Serve(_) => Level::INFO,
+        _ => Level::ERROR,
     });
     let exit = in_runtime(command).unwrap_or_else(|error| {
-        output::say(&format!("error: {error:#}"));
+        log::last_words(&error);
         Exit::of_error(&error)
     });
     ExitCode::from(exit as u8)

@@ -1,11 +1,7 @@
-//! Printing a run, and the log.
-
-use std::io::{self, IsTerminal};
+//! Printing a run.
 
 use anyhow::ensure;
 use fleetmark_proto::v1::Layout;
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::EnvFilter;
 
 use super::{exit::Exit, source::Source};
 use crate::view::{self, Screen, Trace, TraceArg};
@@ -57,15 +53,4 @@ impl Printer {
 
 pub fn is_profiled(layout: &Layout) -> bool {
     layout.plan.as_ref().is_some_and(|plan| plan.profile)
-}
-
-pub fn start_logging(level: LevelFilter) {
-    let quiet_libraries = |_| EnvFilter::new(format!("error,fleetmark={level}"));
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::try_from_default_env().unwrap_or_else(quiet_libraries))
-        .with_writer(io::stderr)
-        .with_ansi(io::stderr().is_terminal())
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
 }

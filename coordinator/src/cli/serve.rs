@@ -1,8 +1,9 @@
 //! `coordinator serve`.
 
-use std::{path::PathBuf, time::Duration};
+use std::{convert::Infallible, future::pending, path::PathBuf, time::Duration};
 
 use clap::Args;
+use fleetmark_common::service::Manager;
 use fleetmark_proto::{Role, default_state_dir};
 use tracing::info;
 
@@ -12,7 +13,7 @@ use super::{
     interrupt::Interrupt,
     request::{Nodes, duration},
 };
-use crate::server::{Options, Server};
+use crate::server::{Options, Pulse, Server};
 
 pub const LOST_AFTER: &str = "45s";
 
@@ -69,13 +70,30 @@ impl Serve {
         info!("on each node, start: agent{}", flags(Role::Agent));
         info!("then measure with: coordinator submit{}", flags(Role::User));
 
+        let mut manager = Manager::of_this_process();
+        manager.status(|| format!("serving at {address}"));
+        manager.ready();
+        let pulse = server.pulse();
         tokio::select! {
+            never = feed_watchdog(&manager, pulse) => match never {},
             () = interrupt.requested() => info!("stopping; an unfinished run goes on at the next start"),
             error = server.stopped() => return Err(failed(&error)),
         }
+        manager.stopping();
         server.shut_down().await;
         Ok(())
     }
+}
+
+/// Each ping takes an answer from the engine, so that systemd restarts one that is wedged.
+async fn feed_watchdog(manager: &Manager, pulse: Pulse) -> Infallible {
+    if let Some(period) = manager.ping_period() {
+        while pulse.beats().await {
+            manager.ping();
+            tokio::time::sleep(period).await;
+        }
+    }
+    pending().await
 }
 
 pub fn failed(error: &anyhow::Error) -> anyhow::Error {

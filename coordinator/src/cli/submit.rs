@@ -78,8 +78,9 @@ fn awaited(plan: &Plan, agents: &[Agent]) -> usize {
     if !named.is_empty() {
         wanted = wanted.min(named.len());
     }
+    let has_joined = |agent: &Agent| is_usable(agent) || agent.state() == AgentState::Paused;
     let counts =
-        |agent: &&Agent| is_usable(agent) && (named.is_empty() || named.contains(&agent.name));
+        |agent: &&Agent| has_joined(agent) && (named.is_empty() || named.contains(&agent.name));
     wanted.saturating_sub(agents.iter().filter(counts).count())
 }
 

@@ -35,6 +35,8 @@ pub struct Agent {
     pub offers: HashMap<String, String>,
     /// Its seats in live attempts, as attempt and rank.
     pub seats: BTreeSet<(u64, u32)>,
+    /// Why it takes no jobs. Empty unless it is paused.
+    pub pause_reason: String,
     simulated: bool,
     version: String,
     labels: BTreeMap<String, String>,
@@ -47,6 +49,10 @@ impl Agent {
             Presence::Linked(link) => Some(link),
             _ => None,
         }
+    }
+
+    pub fn is_paused(&self) -> bool {
+        !self.pause_reason.is_empty()
     }
 
     pub fn gpus(&self) -> &[v1::Gpu] {
@@ -65,6 +71,7 @@ impl Agent {
 
     fn state(&self) -> Option<AgentState> {
         match self.presence {
+            Presence::Linked(_) if self.is_paused() => Some(AgentState::Paused),
             Presence::Linked(_) if self.seats.is_empty() => Some(AgentState::Idle),
             Presence::Linked(_) => Some(AgentState::Busy),
             Presence::Away => Some(AgentState::Away),
@@ -124,6 +131,7 @@ impl Fleet {
                 inventory: None,
                 offers: HashMap::new(),
                 seats: BTreeSet::new(),
+                pause_reason: String::new(),
                 simulated: false,
                 version: String::new(),
                 labels: BTreeMap::new(),

@@ -202,6 +202,7 @@ impl Engine {
             self.give_up_on(agent, Presence::Away);
         }
         let held = hello.seats.clone();
+        self.set_pause(agent, hello.pause_reason.clone());
         self.world.fleet.describe(agent, hello);
         self.world.fleet.set_presence(agent, Presence::Linked(link));
         self.world.fleet[agent].heard = self.world.now;
@@ -237,7 +238,7 @@ impl Engine {
     }
 
     fn hear(&mut self, link: LinkId, message: agent_message::Kind) {
-        use agent_message::Kind::{Arrive, Goodbye, Heartbeat, Hello, Report};
+        use agent_message::Kind::{Arrive, Goodbye, Heartbeat, Hello, Pause, Report};
         let Some(agent) = self.world.fleet.on_link(link) else {
             return;
         };
@@ -249,9 +250,16 @@ impl Engine {
         match message {
             Arrive(arrive) => self.with_stage(|stage, world| stage.arrive(agent, arrive, world)),
             Report(report) => self.with_stage(|stage, world| stage.report(agent, report, world)),
+            Pause(pause) => self.set_pause(agent, pause.reason),
             Goodbye(_) => self.give_up_on(agent, Presence::Absent),
             Hello(_) | Heartbeat(_) => {}
         }
+    }
+
+    fn set_pause(&mut self, agent: AgentId, mut reason: String) {
+        vet::shorten(&mut reason);
+        self.world.fleet[agent].pause_reason = reason;
+        self.with_stage(|stage, world| stage.note_pause(agent, world));
     }
 
     /// The agent's attempts live on, in case it comes back.

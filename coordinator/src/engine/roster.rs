@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use fleetmark_common::judge;
 use fleetmark_proto::v1::{
     self, Gpu, JobProfile, Layout, Measurement, Pace, Profile, Scope, Status,
 };
@@ -127,6 +128,13 @@ impl Roster {
             _ => "stopped answering: check the node and its agent's log",
         };
         Measurement::missing(Status::Lost, format!("{} {what}", agent.name))
+    }
+
+    /// How the cells of an endpoint whose agent is paused end.
+    pub fn pause(&self, place: Place, fleet: &Fleet) -> Measurement {
+        let agent = &fleet[self.agent(place)];
+        let reason = format!("{}: {}", agent.name, judge::paused(&agent.pause_reason));
+        Measurement::missing(Status::Skipped, reason)
     }
 
     /// Ends the cells that the job's agents say they cannot run.

@@ -67,6 +67,16 @@ pub struct Server {
     _folder: StateFolder,
 }
 
+/// Tells whether a server's engine is alive.
+pub struct Pulse(Driver);
+
+impl Pulse {
+    /// Waits for the engine to answer. False if it has stopped.
+    pub async fn beats(&self) -> bool {
+        self.0.ask(|_| ()).await.is_ok()
+    }
+}
+
 impl Server {
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         raise_open_file_limit();
@@ -157,6 +167,10 @@ impl Server {
     pub fn agent_gone(&self, name: &str) {
         let (driver, event) = (self.driver.clone(), Event::AgentGone(name.to_owned()));
         tokio::spawn(async move { driver.tell(event).await });
+    }
+
+    pub fn pulse(&self) -> Pulse {
+        Pulse(self.driver.clone())
     }
 
     /// Waits until the server fails.

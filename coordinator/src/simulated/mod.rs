@@ -205,6 +205,7 @@ impl Fleet {
                 seats: Vec::new(),
                 checks: Vec::new(),
                 simulated: true,
+                pause_reason: String::new(),
             }
         })
     }

@@ -10,6 +10,7 @@ mod examples;
 mod exports;
 mod faults;
 mod local;
+mod pause;
 mod report;
 mod restarts;
 mod runs;
@@ -18,6 +19,7 @@ mod stand_in;
 mod stopping;
 #[path = "../support/mod.rs"]
 mod support;
+mod systemd;
 mod versions;
 mod workers;
 

@@ -10,6 +10,10 @@ use crate::{
 
 /// Starts an agent with `misbehave.c` loaded into it.
 fn misbehaving(fleet: &Fleet, name: &str, how: &str) -> Process {
+    misbehaving_as(fleet.agent_command(name), fleet, name, how)
+}
+
+pub fn misbehaving_as(mut agent: Command, fleet: &Fleet, name: &str, how: &str) -> Process {
     let library = fleet.scratch().join(format!("lib{name}.so"));
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/misbehave.c");
     let mut compile = Command::new("cc");
@@ -17,7 +21,6 @@ fn misbehaving(fleet: &Fleet, name: &str, how: &str) -> Process {
         .args(["-shared", "-fPIC", source, "-o"])
         .arg(&library);
     Process::start(&mut compile).wait().with_code(0);
-    let mut agent = fleet.agent_command(name);
     agent.env("LD_PRELOAD", &library).env("MISBEHAVE", how);
     Process::start(agent.env("RELEASED_BY", fleet.scratch()))
 }

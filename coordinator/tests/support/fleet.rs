@@ -23,6 +23,18 @@ pub fn coordinator(args: &str) -> Command {
     command
 }
 
+/// The same for the `agent` program, which `cargo test --workspace` builds beside it.
+pub fn agent(args: &str) -> Command {
+    let program = Path::new(env!("CARGO_BIN_EXE_coordinator")).with_file_name("agent");
+    assert!(program.exists(), "run `cargo build --workspace` first");
+    let mut command = Command::new(program);
+    command
+        .args(args.split_whitespace())
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .env_remove("RUST_LOG");
+    command
+}
+
 pub struct Fleet {
     server: Option<Process>,
     folder: TempDir,
@@ -91,6 +103,20 @@ impl Fleet {
         command
     }
 
+    /// The `agent` program with the pause folder of the node `name`.
+    pub fn on_node(&self, name: &str, args: &str) -> Command {
+        let mut command = agent(args);
+        command.arg("--pause-dir").arg(self.scratch().join(name));
+        command
+    }
+
+    /// The command for an agent as a service would start it.
+    pub fn standing_agent(&self, name: &str) -> Command {
+        let mut command = self.on_node(name, &format!("--interface lo --name {name}"));
+        command.env("FLEETMARK_ACCESS", self.access(Role::Agent));
+        command
+    }
+
     /// Starts agents, and waits until all have joined.
     pub fn agents<const N: usize>(&self, names: [&str; N]) -> [Process; N] {
         let agents = names.map(|name| Process::start(&mut self.agent_command(name)));
@@ -99,15 +125,19 @@ impl Fleet {
     }
 
     pub fn wait_until_idle(&self, names: &[&str]) {
-        eventually("agents to be idle", || {
+        self.wait_until("idle", names);
+    }
+
+    pub fn wait_until(&self, state: &str, names: &[&str]) {
+        eventually(&format!("agents to be {state}"), || {
             let list = self.client("agents --format json").json();
             let agents = list["agents"].as_array()?;
-            let idle = |name| {
+            let is_so = |name| {
                 agents
                     .iter()
-                    .any(|a| a["name"] == name && a["state"] == "idle")
+                    .any(|a| a["name"] == name && a["state"] == state)
             };
-            names.iter().copied().all(idle).then_some(())
+            names.iter().copied().all(is_so).then_some(())
         });
     }
 

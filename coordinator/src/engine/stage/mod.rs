@@ -1,7 +1,7 @@
 //! One stage under way: which of its jobs start, wait or are written off.
 //!
-//! A job whose endpoint is absent or set aside is passed over, so that nobody waits for it. Further
-//! passes pick such jobs up if the endpoint has come back, and write them off if it has not.
+//! A job whose endpoint is absent, paused or set aside is passed over, so that nobody waits for it.
+//! Further passes pick such jobs up if the endpoint has come back, and write them off if not.
 
 mod seats;
 
@@ -40,6 +40,7 @@ pub enum Step {
 enum Obstacle {
     Away,
     Absent,
+    Paused,
     SetAside(Vec<Place>),
 }
 
@@ -226,8 +227,10 @@ impl Stage {
         if !is_final && self.passes.get(&place).is_none_or(|&n| n < MAX_PASSES) {
             return Err(place);
         }
-        let Obstacle::SetAside(witnesses) = obstacle else {
-            return Ok(Some(self.roster.absence(place, &world.fleet)));
+        let witnesses = match obstacle {
+            Obstacle::SetAside(witnesses) => witnesses,
+            Obstacle::Paused => return Ok(Some(self.roster.pause(place, &world.fleet))),
+            _ => return Ok(Some(self.roster.absence(place, &world.fleet))),
         };
         let witnesses: Vec<String> = witnesses
             .into_iter()
@@ -242,7 +245,9 @@ impl Stage {
     }
 
     fn obstacle(&self, place: Place, world: &World) -> Option<Obstacle> {
-        match world.fleet[self.roster.agent(place)].presence {
+        let agent = &world.fleet[self.roster.agent(place)];
+        match agent.presence {
+            Presence::Linked(_) if agent.is_paused() => Some(Obstacle::Paused),
             Presence::Linked(_) => self.strikes.witnesses(place).map(Obstacle::SetAside),
             Presence::Away => Some(Obstacle::Away),
             Presence::Lost | Presence::Absent => Some(Obstacle::Absent),

@@ -93,6 +93,14 @@ impl Stage {
         self.for_each_seat(agent, world, |attempt, rank, _| attempt.disturb(rank));
     }
 
+    /// The agent has been paused or resumed. What a pause does to a job is no fault of either end.
+    pub fn note_pause(&mut self, agent: AgentId, world: &mut World) {
+        self.is_waiting = false;
+        if world.fleet[agent].is_paused() {
+            self.disturb(agent, world);
+        }
+    }
+
     /// The agent's workers are gone, and it will not report on them.
     pub fn desert(&mut self, agent: AgentId, world: &mut World) {
         self.is_waiting = false;

@@ -43,7 +43,7 @@ fn plant(sim: &mut Sim, rng: &mut Rng, has_time_to_spare: bool) -> bool {
     let (at, agent) = (ms(rng.u64(0..15_000)), rng.usize(0..sim.agents.len()));
     let most = rng.choice([100, 3000, 70_000]).unwrap();
     let lasts = ms(rng.u64(0..most));
-    let (fault, cure) = match rng.u8(0..16) {
+    let (fault, cure) = match rng.u8(0..19) {
         0..3 => (Fault::KillCoordinator, Some(Fault::StartCoordinator)),
         3..6 => (
             Fault::KillAgent(agent),
@@ -60,6 +60,10 @@ fn plant(sim: &mut Sim, rng: &mut Rng, has_time_to_spare: bool) -> bool {
         ),
         11..13 => (Fault::Stall(agent, lasts), None),
         15 if rng.bool() => (Fault::Cancel, None),
+        16.. => (
+            Fault::Pause(agent),
+            rng.bool().then_some(Fault::Resume(agent)),
+        ),
         _ => (Fault::KillWorker(agent), None),
     };
     if std::env::var_os("FLEETMARK_TRACE").is_some() {
@@ -68,7 +72,7 @@ fn plant(sim: &mut Sim, rng: &mut Rng, has_time_to_spare: bool) -> bool {
     sim.at(at, fault);
     cure.inspect(|&cure| sim.at(at + lasts, cure));
     match fault {
-        Fault::KillCoordinator => false,
+        Fault::KillCoordinator | Fault::Pause(_) => false,
         Fault::Cancel | Fault::KillWorker(_) => true,
         Fault::KillAgent(_) if cure.is_none() => true,
         // Shorter than a heartbeat's lateness, it goes unnoticed and counts as the job's own time.

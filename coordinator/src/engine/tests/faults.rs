@@ -83,6 +83,42 @@ fn an_agent_that_restarts_is_given_the_pairs_that_it_missed() {
 }
 
 #[test]
+fn a_pause_costs_only_the_nodes_own_cells_and_no_time() {
+    let usual = sim(6, 2).run(ample());
+    for at in [0, 50, 250, 900] {
+        let mut sim = sim(6, 2);
+        sim.at(ms(at), Fault::Pause(3));
+        sim.run(usual + secs(1));
+        assert!(sim.checker.count(Status::Skipped) > 0);
+        for (nodes, cell) in sim.checker.misses() {
+            assert!(
+                nodes.contains(&3) && cell.status() == Status::Skipped,
+                "{cell:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_node_that_is_resumed_in_time_is_given_the_pairs_that_it_missed() {
+    let mut sim = sim(8, 1);
+    sim.at(ms(150), Fault::Pause(2));
+    sim.at(ms(700), Fault::Resume(2));
+    sim.run(secs(10));
+    assert_eq!(sim.checker.count(Status::Ok), 56);
+}
+
+#[test]
+fn a_restarted_coordinator_learns_of_a_pause_and_starts_nothing_there() {
+    let mut sim = sim(2, 1);
+    sim.at(ms(50), Fault::KillCoordinator);
+    sim.at(ms(60), Fault::Pause(1));
+    sim.at(secs(2), Fault::StartCoordinator);
+    sim.run(secs(5));
+    assert_eq!((sim.checker.count(Status::Skipped), sim.launches), (2, 1));
+}
+
+#[test]
 fn a_restarted_coordinator_goes_on_from_what_is_stored() {
     let mut sim = sim(8, 2);
     sim.at(secs(2), Fault::KillCoordinator);

@@ -32,6 +32,8 @@ pub struct Agent {
     pub is_frozen: bool,
     /// It cannot connect.
     pub is_cut_off: bool,
+    /// Empty unless it is paused.
+    pub pause_reason: String,
     pub link: Option<LinkId>,
     pub is_welcomed: bool,
     pub heard: Duration,
@@ -46,6 +48,7 @@ impl Agent {
             is_running: true,
             is_frozen: false,
             is_cut_off: false,
+            pause_reason: String::new(),
             link: None,
             is_welcomed: false,
             heard: Duration::ZERO,

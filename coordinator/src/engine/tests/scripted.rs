@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use fleetmark_proto::v1::{
-    Cause, Ending, Heartbeat, Hello, Measurement, Offer, Report, Seat, Status, agent_message::Kind,
-    coordinator_message,
+    Cause, Ending, Heartbeat, Hello, Measurement, Offer, Pause, Report, Seat, Status,
+    agent_message::Kind, coordinator_message,
 };
 
 use super::{secs, sim::LOST_AFTER};
@@ -58,6 +58,11 @@ impl Pairing {
 
     fn say(&mut self, rank: usize, message: Kind) {
         self.tell(Event::Message(self.links[rank], message));
+    }
+
+    fn pause(&mut self, rank: usize, reason: &str) {
+        let reason = reason.into();
+        self.say(rank, Kind::Pause(Pause { reason }));
     }
 
     fn connect(&mut self, rank: usize) {
@@ -118,6 +123,39 @@ fn a_worker_that_fails_because_its_partners_agent_is_stopped_is_not_blamed() {
     let mut pairing = Pairing::start();
     pairing.end(1, Cause::Aborted);
     pairing.end(0, Cause::Unreachable);
+    assert_eq!((pairing.attempts.len(), pairing.cells.len()), (2, 0));
+}
+
+#[test]
+fn a_worker_that_fails_because_its_partner_is_paused_is_not_blamed() {
+    for cause in [
+        Cause::Error,
+        Cause::Exited,
+        Cause::Signalled,
+        Cause::Timeout,
+    ] {
+        let mut pairing = Pairing::start();
+        pairing.pause(1, "held by 7");
+        pairing.end(0, cause);
+        pairing.end(1, Cause::Aborted);
+        assert_eq!((pairing.attempts.len(), pairing.cells.len()), (1, 2));
+        for cell in pairing.cells {
+            assert_eq!(cell.status(), Status::Skipped, "{cause:?}");
+            assert!(
+                cell.reason
+                    .starts_with("n1: the node is paused (held by 7)")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_job_that_a_brief_pause_has_stopped_is_tried_again() {
+    let mut pairing = Pairing::start();
+    pairing.pause(1, "held by 7");
+    pairing.pause(1, "");
+    pairing.end(0, Cause::Unreachable);
+    pairing.end(1, Cause::Aborted);
     assert_eq!((pairing.attempts.len(), pairing.cells.len()), (2, 0));
 }
 

@@ -1,7 +1,7 @@
 //! How modelled agents and workers behave.
 
 use fleetmark_proto::v1::{
-    Cause, Ending, Heartbeat, Hello, Offer, Release, Report, Seat, Start, agent_message,
+    Cause, Ending, Heartbeat, Hello, Offer, Pause, Release, Report, Seat, Start, agent_message,
     coordinator_message::Kind,
 };
 
@@ -98,6 +98,7 @@ impl Sim {
             inventory: state.node.inventory.clone(),
             offers: self.catalogue.iter().map(offer).collect(),
             seats: state.workers.values().map(Worker::seat).collect(),
+            pause_reason: state.pause_reason.clone(),
             ..Hello::default()
         };
         self.send(agent, agent_message::Kind::Hello(hello));
@@ -182,7 +183,26 @@ impl Sim {
         self.agents[agent]
             .workers
             .insert(key, Worker::new(start, self.now));
-        self.begin_step(agent, key);
+        match self.agents[agent].pause_reason.as_str() {
+            "" => self.begin_step(agent, key),
+            _ => self.end_worker(agent, key, Cause::Skipped),
+        }
+    }
+
+    pub(super) fn set_pause(&mut self, agent: usize, reason: &str) {
+        self.agents[agent].pause_reason = reason.into();
+        if !self.agents[agent].is_welcomed {
+            self.hang_up(agent);
+        }
+        let pause = Pause {
+            reason: reason.into(),
+        };
+        self.send(agent, agent_message::Kind::Pause(pause));
+        if !reason.is_empty() {
+            for key in Vec::from_iter(self.agents[agent].workers.keys().copied()) {
+                self.end_worker(agent, key, Cause::Aborted);
+            }
+        }
     }
 
     fn release(&mut self, agent: usize, release: &Release) {

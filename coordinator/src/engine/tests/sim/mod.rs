@@ -41,6 +41,8 @@ pub enum Fault {
     /// The stream stalls, and then delivers everything late.
     Stall(usize, Duration),
     KillWorker(usize),
+    Pause(usize),
+    Resume(usize),
     KillCoordinator,
     StartCoordinator,
     Cancel,
@@ -263,6 +265,8 @@ impl Sim {
                 }
             }
             Fault::KillWorker(agent) => self.kill_worker(agent),
+            Fault::Pause(agent) => self.set_pause(agent, "held by 7"),
+            Fault::Resume(agent) => self.set_pause(agent, ""),
             Fault::KillCoordinator => self.kill_coordinator(),
             Fault::StartCoordinator if self.engine.is_none() => self.start_coordinator(),
             Fault::StartCoordinator => {}
