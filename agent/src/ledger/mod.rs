@@ -23,6 +23,7 @@ const ABORTED: &str = "the coordinator stopped the job";
 const PAUSED: &str = "the node was paused";
 
 #[derive(Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "most actions are messages")]
 pub enum Action {
     /// May be dropped while there is no link: the next Welcome makes up for it.
     Send(agent_message::Kind),

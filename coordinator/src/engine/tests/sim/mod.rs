@@ -48,6 +48,7 @@ pub enum Fault {
     Cancel,
 }
 
+#[expect(clippy::large_enum_variant, reason = "most are messages")]
 enum Happening {
     Up(LinkId, Option<agent_message::Kind>),
     Down(LinkId, Option<coordinator_message::Kind>),
