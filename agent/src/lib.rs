@@ -16,6 +16,8 @@ pub mod modelled;
 mod node;
 mod options;
 mod pause;
+#[doc(hidden)]
+pub mod rank;
 mod survey;
 mod text;
 mod worker;

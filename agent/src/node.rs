@@ -1,6 +1,6 @@
 //! The agent as a process: its log, signals and exit status.
 
-use std::{env, io, path::Path, process::ExitCode, thread};
+use std::{collections::BTreeMap, env, io, path::Path, process::ExitCode, thread};
 
 use anyhow::{Context, anyhow};
 use fleetmark_common::{log, service::Manager};
@@ -84,7 +84,7 @@ async fn serve(name: String, options: &Options, tenure: Tenure) -> anyhow::Resul
         findings.keep_one_gpu(rank);
     }
     findings.log();
-    let hello = hello(name, options, &findings);
+    let hello = hello(name, options.labels(), &findings);
     let dialer = Dialer::new(credentials, options.address.clone());
     let workers = Processes::new(site, findings.inventory.gpus);
     let agent = Agent::new(hello, workers).answering_to(manager, gate);
@@ -114,14 +114,14 @@ fn access_from_stdin() -> anyhow::Result<Credentials> {
     Ok(Credentials::Given(access))
 }
 
-fn hello(name: String, options: &Options, findings: &Findings) -> Hello {
+pub fn hello(name: String, labels: BTreeMap<String, String>, findings: &Findings) -> Hello {
     Hello {
         name,
         instance: fastrand::u64(1..),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         inventory: Some(convert::inventory(&findings.inventory)),
         offers: convert::offers(&findings.unavailable),
-        labels: options.labels(),
+        labels,
         seats: Vec::new(),
         simulated: false,
         checks: convert::checks(&findings.checks()),

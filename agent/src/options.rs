@@ -63,7 +63,7 @@ impl Options {
 }
 
 /// What benchmarks may use of a node, for every command that starts workers.
-#[derive(Debug, clap::Args)]
+#[derive(Clone, Debug, clap::Args)]
 pub struct SiteArgs {
     /// The NVSHMEM install to use, in place of searching
     #[arg(long, value_name = "DIR")]
@@ -119,7 +119,7 @@ pub(crate) fn default_name() -> String {
     slurm.unwrap_or_else(short_hostname)
 }
 
-fn short_hostname() -> String {
+pub(crate) fn short_hostname() -> String {
     let system = rustix::system::uname();
     let full = system.nodename().to_string_lossy();
     full.split('.').next().unwrap_or_default().to_owned()

@@ -1,6 +1,6 @@
 //! Every benchmark there is.
 
-use crate::{benchmark::Benchmark, cpu, gpu, memory, nvshmem, tcp};
+use crate::{benchmark::Benchmark, cpu, gpu, memory, mpi, nvshmem, tcp};
 
 /// The catalogue, in the order in which a plan runs it.
 pub static BENCHMARKS: &[&Benchmark] = &[
@@ -26,6 +26,10 @@ pub static BENCHMARKS: &[&Benchmark] = &[
     &nvshmem::ATOMIC,
     &tcp::LATENCY,
     &tcp::BANDWIDTH,
+    // Last, since a call that hangs cannot be stopped.
+    &mpi::LATENCY,
+    &mpi::BANDWIDTH,
+    &mpi::ATOMIC,
 ];
 
 /// Looks a benchmark up by its full name.

@@ -20,6 +20,7 @@ pub mod job;
 mod link;
 pub mod measurement;
 pub mod memory;
+pub mod mpi;
 mod nvshmem;
 mod parameters;
 pub mod profiler;
@@ -28,3 +29,4 @@ mod tcp;
 #[cfg(test)]
 mod test_crew;
 pub mod timing;
+mod traffic;

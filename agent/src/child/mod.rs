@@ -38,6 +38,18 @@ pub use parent::{Parent, Sender, die, main};
 const MAX_LINE_BYTES: usize = 4 << 20;
 /// How long a dead child's socket and output are read, if something else keeps them open.
 const DRAIN: Duration = Duration::from_millis(500);
+/// By these variables a library would take a child for its parent's MPI rank, and try to join.
+const LAUNCHER_PREFIXES: [&str; 9] = [
+    "PMI_",
+    "PMIX_",
+    "OMPI_",
+    "PRTE_",
+    "HYDRA_",
+    "MPI_LOCAL",
+    "MV2_COMM_",
+    "PALS_",
+    "FLUX_PMI",
+];
 
 /// The running program again, even if its file has since been replaced or removed.
 pub fn this_program(subcommand: &str) -> Command {
@@ -46,6 +58,12 @@ pub fn this_program(subcommand: &str) -> Command {
     command.arg(subcommand);
     for variable in service::VARIABLES {
         command.env_remove(variable);
+    }
+    for (name, _) in env::vars_os() {
+        let is_launchers = |prefix: &&str| name.as_encoded_bytes().starts_with(prefix.as_bytes());
+        if LAUNCHER_PREFIXES.iter().any(is_launchers) {
+            command.env_remove(name);
+        }
     }
     command
 }

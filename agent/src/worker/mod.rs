@@ -1,12 +1,15 @@
 //! What the agent needs of whatever does its jobs, and workers that are processes.
 
+mod in_rank;
 mod process;
+mod progress;
 mod protocol;
 mod supervisor;
 
 use fleetmark_proto::v1::{Cause, Ending, Measured, Profile, Start};
 use tokio::sync::mpsc;
 
+pub use in_rank::InRank;
 pub use process::serve;
 pub use supervisor::Processes;
 

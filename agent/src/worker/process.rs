@@ -33,8 +33,9 @@ pub fn serve(mut parent: Parent) -> io::Result<()> {
         die()
     });
     let (released, releases) = mpsc::channel();
+    let agent = parent.sender();
     let mut crew = AgentCrew {
-        agent: parent.sender(),
+        agent: agent.clone(),
         releases,
         grouped: assignment.grouped,
     };
@@ -45,7 +46,7 @@ pub fn serve(mut parent: Parent) -> io::Result<()> {
         die()
     });
     let stop = without_panic(|| assignment.job.run(&mut crew)).err();
-    crew.agent.send(&Said::Finished(stop))
+    agent.send(&Said::Finished(stop))
 }
 
 fn bind_to(near: &[usize]) -> io::Result<()> {
@@ -66,7 +67,7 @@ fn narrowed(allowed: &CpuSet, near: &[usize]) -> Option<CpuSet> {
     (cpus.count() > 0).then_some(cpus)
 }
 
-fn without_panic(run: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop> {
+pub fn without_panic(run: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop> {
     panic::catch_unwind(AssertUnwindSafe(run)).unwrap_or_else(|panic| {
         let formatted = panic.downcast_ref::<String>().map(String::as_str);
         let message = formatted.or(panic.downcast_ref::<&str>().copied());
@@ -75,17 +76,42 @@ fn without_panic(run: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop> {
     })
 }
 
-/// The rest of the job, as reached through the agent. If the agent is gone, the thread that
-/// listens to it ends the process, so failures to send need no handling.
-struct AgentCrew {
-    agent: Sender,
-    releases: mpsc::Receiver<Release>,
-    grouped: bool,
+/// A worker's way to speak to its agent.
+pub trait Voice {
+    fn say(&self, said: Said);
+
+    /// As [`Crew::escape`].
+    fn escape(&self) -> Option<Escape> {
+        None
+    }
 }
 
-impl AgentCrew {
+/// If the agent is gone, the thread that listens to it ends the process, so failures to send need
+/// no handling.
+impl Voice for Sender {
     fn say(&self, said: Said) {
-        let _ = self.agent.send(&said);
+        let _ = self.send(&said);
+    }
+
+    fn escape(&self) -> Option<Escape> {
+        let agent = self.clone();
+        Some(Box::new(move |stop| {
+            agent.say(Said::Finished(Some(stop)));
+            die()
+        }))
+    }
+}
+
+/// The rest of the job, as reached through the agent.
+pub struct AgentCrew<V> {
+    pub agent: V,
+    pub releases: mpsc::Receiver<Release>,
+    pub grouped: bool,
+}
+
+impl<V: Voice> AgentCrew<V> {
+    pub fn say(&self, said: Said) {
+        self.agent.say(said);
     }
 
     fn arrive(&self, payload: Vec<u8>, group: bool) -> Result<Release, Stop> {
@@ -95,7 +121,7 @@ impl AgentCrew {
     }
 }
 
-impl Crew for AgentCrew {
+impl<V: Voice> Crew for AgentCrew<V> {
     fn exchange(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
         if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(Stop::Error(format!(
@@ -127,11 +153,7 @@ impl Crew for AgentCrew {
     }
 
     fn escape(&self) -> Option<Escape> {
-        let agent = self.agent.clone();
-        Some(Box::new(move |stop| {
-            let _ = agent.send(&Said::Finished(Some(stop)));
-            die()
-        }))
+        self.agent.escape()
     }
 }
 
@@ -144,7 +166,7 @@ mod tests {
     use super::*;
 
     /// A crew with one release waiting, and the agent's end of its socket.
-    fn crew(grouped: bool) -> (AgentCrew, Parent) {
+    fn crew(grouped: bool) -> (AgentCrew<Sender>, Parent) {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let (released, releases) = mpsc::channel();
         released.send(Release::new()).unwrap();

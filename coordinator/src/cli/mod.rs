@@ -134,11 +134,22 @@ pub fn main() -> ExitCode {
         Command::Serve(_) => Level::INFO,
         _ => Level::ERROR,
     });
-    let exit = in_runtime(command).unwrap_or_else(|error| {
+    let exit = match command {
+        #[cfg(target_os = "linux")]
+        Command::Run(run) if run.agents.mpi => {
+            launch::mpi::main(run, |run| status(in_runtime(Command::Run(run))))
+        }
+        _ => in_runtime(command),
+    };
+    ExitCode::from(status(exit) as u8)
+}
+
+/// Says what went wrong, if anything did.
+fn status(exit: anyhow::Result<Exit>) -> Exit {
+    exit.unwrap_or_else(|error| {
         log::last_words(&error);
         Exit::of_error(&error)
-    });
-    ExitCode::from(exit as u8)
+    })
 }
 
 fn in_runtime(command: Command) -> anyhow::Result<Exit> {

@@ -53,7 +53,7 @@ pub struct Run {
     #[command(flatten)]
     trace: TraceArg,
     #[command(flatten)]
-    agents: AgentArgs,
+    pub agents: AgentArgs,
     /// How long an agent may be out of touch before its cells count as lost
     #[arg(long, value_name = "DURATION", default_value = serve::LOST_AFTER, value_parser = duration)]
     lost_after: Duration,

@@ -116,3 +116,18 @@ fn a_trace_that_cannot_be_had_is_refused_and_costs_nothing() {
     }
     assert_eq!(fs::read_to_string(&file).unwrap(), "kept");
 }
+
+#[test]
+#[cfg(not(feature = "mpi"))]
+fn a_build_without_mpi_says_how_to_get_it() {
+    use crate::support::{Process, cells, coordinator};
+
+    let state = tempfile::tempdir().unwrap();
+    let run = |args| Process::start(coordinator(args).arg("--state").arg(state.path())).wait();
+    let refused = run("run --mpi").with_code(2);
+    assert!(refused.stderr.contains("--features mpi"), "{refused:?}");
+    let skipped = run("run --agents 2 --bench mpi --format json").with_code(3);
+    let cells = cells(&skipped.json(), "mpi");
+    assert_eq!(cells.len(), 6);
+    assert!(cells.iter().all(|c| c.reason().contains("--features mpi")));
+}

@@ -1,22 +1,16 @@
 //! TCP between two nodes, which needs no GPU.
 
-mod bandwidth;
-mod latency;
-mod pattern;
 #[cfg(test)]
 mod tests;
 
-use std::time::Duration;
+use serde::{Serialize, de::DeserializeOwned};
 
-use serde::{Deserialize, Serialize};
-
-pub(crate) use self::{bandwidth::BANDWIDTH, latency::LATENCY};
 use crate::{
-    benchmark::{Kind, Parameter, Scope, Setup},
-    job::{Cell, Crew, Job, Stop},
+    benchmark::{Benchmark, Better, Kind, Parameter, Scope, Setup},
+    job::{Crew, Job, Stop},
     link::Link,
-    measurement::{Measurement, Miss, Outcome},
-    stats::Stats,
+    measurement::Measurement,
+    traffic::{self, Channel, Parts, TIME_LIMIT, bandwidth, latency},
 };
 
 static SETUP: Setup = Setup {
@@ -29,107 +23,126 @@ static SETUP: Setup = Setup {
     run,
 };
 
-const TIME_LIMIT: Parameter = Parameter {
-    name: "time_limit_ms",
-    help: "Stop sampling after this long, so that a slow link does not hold up the run",
-    kind: Kind::Count {
-        min: 1,
-        max: 600_000,
-    },
-    defaults: &["200"],
-    part_of_setup: false,
+pub(crate) static LATENCY: Benchmark = Benchmark {
+    name: "tcp.latency",
+    summary: "The round trip of a message over TCP",
+    unit: "us",
+    headline: "median",
+    better: Better::Lower,
+    setup: &SETUP,
+    parameters: &[
+        Parameter {
+            name: "size",
+            help: "The message's size, each way",
+            kind: Kind::Bytes {
+                min: 1,
+                max: 16 << 20,
+            },
+            defaults: &["64"],
+            part_of_setup: false,
+        },
+        Parameter {
+            name: "iterations",
+            help: "The round trips to time",
+            kind: Kind::Count {
+                min: 1,
+                max: 10_000_000,
+            },
+            defaults: &["500"],
+            part_of_setup: false,
+        },
+        TIME_LIMIT,
+    ],
+    in_default_plan: Some(&[]),
+    without_gpu: None,
 };
 
-/// The parameters that both benchmarks have.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-struct Settings {
-    size: usize,
-    iterations: usize,
-    time_limit: Duration,
-}
-
-impl Settings {
-    fn of(cell: &Cell) -> Result<Self, Miss> {
-        if ![LATENCY.name, BANDWIDTH.name].contains(&&*cell.benchmark) {
-            let name = &cell.benchmark;
-            return Err(Miss::Skipped(format!("this agent has no {name} over TCP")));
-        }
-        Ok(Self {
-            size: cell.number("size")? as usize,
-            iterations: cell.number("iterations")? as usize,
-            time_limit: Duration::from_millis(cell.number(TIME_LIMIT.name)?),
-        })
-    }
-}
-
-/// What a cell's "from" end has measured.
-#[derive(Debug, Default)]
-struct Samples {
-    values: Vec<f64>,
-    warnings: Vec<String>,
-    /// How the data was damaged, if it was.
-    damage: Option<String>,
-}
+pub(crate) static BANDWIDTH: Benchmark = Benchmark {
+    name: "tcp.bandwidth",
+    summary: "The throughput of one TCP connection, one way",
+    unit: "GB/s",
+    headline: "median",
+    better: Better::Higher,
+    setup: &SETUP,
+    parameters: &[
+        Parameter {
+            name: "size",
+            help: "One transfer's size. A link too slow for it in the time limit gets smaller ones",
+            kind: Kind::Bytes {
+                min: 1,
+                max: 256 << 20,
+            },
+            defaults: &["16777216"],
+            part_of_setup: false,
+        },
+        Parameter {
+            name: "iterations",
+            help: "The transfers to time",
+            kind: Kind::Count {
+                min: 1,
+                max: 1_000_000,
+            },
+            defaults: &["9"],
+            part_of_setup: false,
+        },
+        TIME_LIMIT,
+    ],
+    in_default_plan: Some(&[]),
+    without_gpu: None,
+};
 
 fn run(job: &Job, crew: &mut dyn Crew) -> Result<(), Stop> {
     let mut link = Link::open(job, crew)?;
     crew.line_up()?;
-    for cell in &job.cells {
-        crew.working_on(Some(cell.id));
-        let settings = agree(&mut link, cell)?;
-        let latency = cell.benchmark == LATENCY.name;
-        match (settings, cell.from_rank == job.rank) {
-            (Ok(settings), true) => {
-                let samples = if latency {
-                    latency::measure(&mut link, settings)?
-                } else {
-                    bandwidth::measure(&mut link, settings)?
-                };
-                crew.report(cell.id, summarise(samples, &link));
-            }
-            (Ok(settings), false) if latency => latency::echo(&mut link, settings)?,
-            (Ok(settings), false) => bandwidth::absorb(&mut link, settings)?,
-            (Err(miss), true) => crew.report(cell.id, Err(miss)),
-            (Err(_), false) => {}
+    let parts = [
+        Parts {
+            benchmark: LATENCY.name,
+            measure: latency::measure,
+            answer: latency::echo,
+        },
+        Parts {
+            benchmark: BANDWIDTH.name,
+            measure: bandwidth::measure,
+            answer: bandwidth::absorb,
+        },
+    ];
+    traffic::run(job, crew, &mut link, &parts)
+}
+
+impl Channel for Link {
+    const IS_STREAM: bool = true;
+
+    fn write(&mut self, bytes: &[u8]) -> Result<(), Stop> {
+        Link::write(self, bytes)
+    }
+
+    fn read(&mut self, bytes: &mut [u8]) -> Result<(), Stop> {
+        Link::read(self, bytes)
+    }
+
+    fn send(&mut self, message: &impl Serialize) -> Result<(), Stop> {
+        Link::send(self, message)
+    }
+
+    fn receive<T: DeserializeOwned>(&mut self) -> Result<T, Stop> {
+        Link::receive(self)
+    }
+
+    fn swap<T: Serialize + DeserializeOwned>(&mut self, ours: &T) -> Result<T, Stop> {
+        Link::swap(self, ours)
+    }
+
+    fn route(&self) -> Measurement {
+        let path = if self.is_loopback() {
+            "loopback"
+        } else {
+            "tcp"
+        };
+        Measurement {
+            path: Some(path.into()),
+            from: self.local_end(),
+            to: self.remote_end(),
+            ..Measurement::default()
         }
     }
-    crew.working_on(None);
-    Ok(())
-}
-
-/// The cell's settings if both ends have the same, so that they run it or leave it out together.
-fn agree(link: &mut Link, cell: &Cell) -> Result<Result<Settings, Miss>, Stop> {
-    let ours = Settings::of(cell);
-    Ok(match (link.swap(&ours)?, ours) {
-        (_, Err(miss)) => Err(miss),
-        (Err(miss), _) => Err(Miss::Skipped(format!("at the other end, {miss}"))),
-        (theirs, ours) if theirs == ours => ours,
-        _ => Err(Miss::Skipped(
-            "the two agents have different defaults: upgrade the older".into(),
-        )),
-    })
-}
-
-fn summarise(samples: Samples, link: &Link) -> Outcome {
-    if let Some(damage) = samples.damage {
-        return Err(Miss::WrongValue(format!(
-            "{damage}: check both nodes' NICs and memory, and the switches between"
-        )));
-    }
-    let stats = Stats::of(&samples.values)
-        .ok_or_else(|| Miss::Error("the clock is too coarse to time this: raise size".into()))?;
-    let path = if link.is_loopback() {
-        "loopback"
-    } else {
-        "tcp"
-    };
-    Ok(Measurement {
-        value: stats.p50,
-        stats,
-        path: Some(path.into()),
-        warnings: samples.warnings,
-        from: link.local_end(),
-        to: link.remote_end(),
-        ..Measurement::default()
-    })
 }

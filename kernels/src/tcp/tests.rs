@@ -1,5 +1,10 @@
 use super::*;
-use crate::test_crew::{TestCrew, pairing};
+use crate::{
+    job::Cell,
+    measurement::{Miss, Outcome},
+    test_crew::{TestCrew, pairing},
+    traffic::{Settings, agree},
+};
 
 fn cell(id: u32, benchmark: &str, params: &[(&str, &str)]) -> Cell {
     let params = params.iter().map(|&(k, v)| (k.into(), v.into()));
@@ -81,7 +86,7 @@ fn against(
             job.run(&mut crew)?;
         } else {
             let mut link = Link::open(&job, &mut crew)?;
-            agree(&mut link, &cells[0])?.unwrap();
+            agree(&mut link, Settings::of(&cells[0]))?.unwrap();
             partner(&mut link)?;
         }
         Ok(crew.reports)

@@ -9,28 +9,26 @@ use std::{
 use fleetmark_common::plan::tuning;
 use fleetmark_kernels::{
     inventory::Gpu,
-    job::{Job, Site, Stop},
+    job::{Job, Site},
 };
-use fleetmark_proto::v1::{Cause, Ending, Measured, Start};
+use fleetmark_proto::v1::{Cause, Ending, Start};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
     Event, Order, Port, SUBCOMMAND, Workers, ending,
+    progress::Progress,
     protocol::{Assignment, OVERTIME, Said},
 };
 use crate::{
     child::{self, Child, Heard},
     convert,
-    text::plain,
 };
 
 /// How long a worker that has had its last word may take to exit, and so to flush its output.
 const EXIT_LIMIT: Duration = Duration::from_secs(1);
 /// How long a killed worker may take to go before it counts as stuck.
 const REAP_LIMIT: Duration = Duration::from_secs(5);
-/// A parameter may be a whole source file.
-const VALUE_BYTES: usize = 40;
 
 /// Runs each job in a process of its own.
 pub struct Processes {
@@ -81,7 +79,6 @@ async fn supervise(command: Command, assignment: Assignment, port: Port) {
         job: assignment.job,
         deadline,
         progress: Progress::default(),
-        last_word: None,
         killed_for: None,
     };
     supervisor.run().await;
@@ -93,7 +90,6 @@ struct Supervisor {
     job: Job,
     deadline: Instant,
     progress: Progress,
-    last_word: Option<Result<(), Stop>>,
     /// Set only if the worker was still alive when it was killed.
     killed_for: Option<Kill>,
 }
@@ -102,15 +98,6 @@ enum Kill {
     Ordered(&'static str),
     Deadline,
     Garbage(String),
-}
-
-/// What the worker is doing, by its own account.
-#[derive(Default)]
-struct Progress {
-    exchanges: u32,
-    waiting: bool,
-    past_setup: bool,
-    cell: Option<u32>,
 }
 
 impl Supervisor {
@@ -146,7 +133,7 @@ impl Supervisor {
                         if matches!(said, Said::Finished(_)) {
                             limit = limit.min(Instant::now() + EXIT_LIMIT);
                         }
-                        self.hear(said);
+                        self.progress.hear(said, &self.port);
                     }
                     Heard::Garbage(error) => return Err(Kill::Garbage(error)),
                     Heard::Exit(status) => return Ok(status),
@@ -168,39 +155,16 @@ impl Supervisor {
     async fn exit(&mut self) -> ExitStatus {
         loop {
             match self.child.listen().await {
-                Heard::Message(said) => self.hear(said),
+                Heard::Message(said) => self.progress.hear(said, &self.port),
                 Heard::Garbage(_) => {}
                 Heard::Exit(status) => return status,
             }
         }
     }
 
-    fn hear(&mut self, said: Said) {
-        let progress = &mut self.progress;
-        match said {
-            Said::Arrive { payload, group } => {
-                progress.exchanges += 1;
-                progress.waiting = true;
-                self.port.tell(Event::Arrived { payload, group });
-            }
-            Said::WorkingOn(cell) => {
-                progress.past_setup |= cell.is_some();
-                progress.cell = cell;
-            }
-            Said::Outcome(cell, outcome) => {
-                progress.cell.take_if(|begun| *begun == cell);
-                let measurement = Some(convert::measurement(*outcome));
-                let measured = Box::new(Measured { cell, measurement });
-                self.port.tell(Event::Measured(measured));
-            }
-            Said::Profiled(profile) => self.port.tell(Event::Profiled(convert::profile(profile))),
-            Said::Finished(stop) => self.last_word = Some(stop.map_or(Ok(()), Err)),
-        }
-    }
-
     /// `status` is `None` for a worker that could not be reaped.
     fn ending(&self, status: Option<ExitStatus>) -> Ending {
-        let (cause, reason) = match &self.last_word {
+        let (cause, reason) = match &self.progress.last_word {
             Some(Ok(())) => return ending(Cause::Complete, ""),
             Some(Err(stop)) => (convert::cause(stop), stop.to_string()),
             None => self.silent_death(status),
@@ -216,7 +180,7 @@ impl Supervisor {
     }
 
     fn silent_death(&self, status: Option<ExitStatus>) -> (Cause, String) {
-        let doing = self.doing();
+        let doing = self.progress.doing(&self.job);
         let sigkill = Signal::KILL.as_raw();
         let killed = status.is_none_or(|status| status.signal() == Some(sigkill));
         // Then it has killed itself, while the agent was frozen.
@@ -252,24 +216,6 @@ impl Supervisor {
             cause,
             format!("the worker {what} {doing}{unreaped}{advice}"),
         )
-    }
-
-    fn doing(&self) -> String {
-        let progress = &self.progress;
-        if progress.waiting {
-            return format!("while waiting in exchange {}", progress.exchanges - 1);
-        }
-        match self.job.cells.iter().find(|c| Some(c.id) == progress.cell) {
-            Some(cell) => {
-                let params = cell
-                    .params
-                    .iter()
-                    .map(|(k, v)| format!(" {k}={}", plain(v, VALUE_BYTES)));
-                format!("in {}{}", cell.benchmark, String::from_iter(params))
-            }
-            None if progress.past_setup => "between cells".into(),
-            None => "during set-up".into(),
-        }
     }
 }
 

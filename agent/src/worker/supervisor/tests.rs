@@ -2,7 +2,10 @@
 
 use std::{fs, thread};
 
-use fleetmark_kernels::{job::Cell, measurement::Measurement};
+use fleetmark_kernels::{
+    job::{Cell, Stop},
+    measurement::Measurement,
+};
 use rustix::process::{Pid, kill_process};
 use tokio::sync::mpsc;
 

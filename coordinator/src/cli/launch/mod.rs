@@ -1,13 +1,14 @@
 //! The agents of `coordinator run`: where they come from, and seeing them out.
 
 mod local;
+pub mod mpi;
 mod simulated;
 mod slurm;
 
 use std::{path::Path, sync::Arc, time::Duration};
 
 use clap::Args;
-use fleetmark_agent::SiteArgs;
+use fleetmark_agent::{SiteArgs, rank::Rank};
 use fleetmark_proto::Role;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
@@ -30,6 +31,11 @@ pub struct AgentArgs {
     /// Start an agent on each node of this Slurm allocation
     #[arg(long, group = "origin")]
     slurm: bool,
+    /// Make each rank of this MPI job an agent (needs a build with the mpi feature)
+    #[arg(long, group = "origin")]
+    pub mpi: bool,
+    #[arg(skip)]
+    rank: Option<Arc<Rank>>,
     /// Where to listen for the agents [default: a free port; on loopback if all are here]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
@@ -49,6 +55,7 @@ enum Origin {
     Local(Option<u32>),
     Simulated(Arc<Fleet>),
     Slurm(Allocation),
+    Mpi(Arc<Rank>),
 }
 
 impl AgentArgs {
@@ -56,7 +63,7 @@ impl AgentArgs {
         let origin = match self.simulate {
             Some(fleet) => Origin::Simulated(fleet),
             None if self.slurm => Origin::Slurm(Allocation::current().await?),
-            None => Origin::Local(self.agents),
+            None => self.rank.map_or(Origin::Local(self.agents), Origin::Mpi),
         };
         Ok(Launcher {
             origin,
@@ -72,13 +79,15 @@ impl Launcher {
             Origin::Local(count) => local::names(*count),
             Origin::Simulated(fleet) => fleet.names().to_vec(),
             Origin::Slurm(allocation) => allocation.nodes.clone(),
+            Origin::Mpi(rank) => rank.names(),
         }
     }
 
     pub fn listen(&self) -> String {
-        let default = match self.origin {
+        let default = match &self.origin {
             Origin::Local(_) | Origin::Simulated(_) => "127.0.0.1:0",
-            Origin::Slurm(_) => "0.0.0.0:0",
+            Origin::Mpi(rank) if rank.is_on_one_host() => "127.0.0.1:0",
+            Origin::Slurm(_) | Origin::Mpi(_) => "0.0.0.0:0",
         };
         self.listen.as_deref().unwrap_or(default).to_owned()
     }
@@ -106,6 +115,7 @@ impl Launcher {
             Origin::Local(count) => local::start(*count, &self.site, &access_file, &mut agents)?,
             Origin::Simulated(fleet) => simulated::start(fleet, &access_file, &mut agents),
             Origin::Slurm(allocation) => allocation.start(server, &self.site, &mut agents)?,
+            Origin::Mpi(rank) => mpi::start(rank, server, &self.site, &mut agents),
         }
         Ok(agents)
     }

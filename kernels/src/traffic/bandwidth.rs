@@ -1,50 +1,12 @@
-//! `tcp.bandwidth`: transfers over one connection, each timed to the receiver's acknowledgement.
+//! Bandwidth: transfers, each timed to the receiver's acknowledgement.
 //!
 //! The sender announces a transfer's length, the receiver makes room, and the clock starts. The
 //! receiver acknowledges the last byte, and only then checks the data.
 
 use std::time::{Duration, Instant};
 
-use super::{SETUP, Samples, Settings, TIME_LIMIT, pattern};
-use crate::{
-    benchmark::{Benchmark, Better, Kind, Parameter},
-    job::Stop,
-    link::Link,
-};
-
-pub(crate) static BANDWIDTH: Benchmark = Benchmark {
-    name: "tcp.bandwidth",
-    summary: "The throughput of one TCP connection, one way",
-    unit: "GB/s",
-    headline: "median",
-    better: Better::Higher,
-    setup: &SETUP,
-    parameters: &[
-        Parameter {
-            name: "size",
-            help: "One transfer's size. A link too slow for it in the time limit gets smaller ones",
-            kind: Kind::Bytes {
-                min: 1,
-                max: 256 << 20,
-            },
-            defaults: &["16777216"],
-            part_of_setup: false,
-        },
-        Parameter {
-            name: "iterations",
-            help: "The transfers to time",
-            kind: Kind::Count {
-                min: 1,
-                max: 1_000_000,
-            },
-            defaults: &["9"],
-            part_of_setup: false,
-        },
-        TIME_LIMIT,
-    ],
-    in_default_plan: Some(&[]),
-    without_gpu: None,
-};
+use super::{Channel, Samples, Settings, pattern};
+use crate::job::Stop;
 
 /// The first transfer's length, which even a very slow link carries in a moment.
 const FIRST_BYTES: usize = 16 << 10;
@@ -53,10 +15,12 @@ const ROUND_TRIPS: u32 = 20;
 /// Taken even past the time limit, so that one stall cannot be the median.
 const FEWEST: usize = 3;
 
-pub(super) fn measure(link: &mut Link, settings: Settings) -> Result<Samples, Stop> {
+pub(crate) fn measure(link: &mut impl Channel, settings: Settings) -> Result<Samples, Stop> {
     let (mut round, mut damage) = (0, None);
+    // One buffer for all transfers, so that a NIC need register it only once.
+    let mut whole = Vec::new();
     let samples = sample(settings, |bytes| {
-        let (took, wrong_at) = send(link, round, bytes)?;
+        let (took, wrong_at) = send(link, round, bytes, &mut whole)?;
         round += 1;
         if let Some(offset) = wrong_at {
             damage.get_or_insert(format!("byte {offset} of transfer {round} arrived changed"));
@@ -103,18 +67,30 @@ fn sample(
 }
 
 /// Gives the transfer's time, and where the receiver found it wrong.
-fn send(link: &mut Link, round: usize, bytes: usize) -> Result<(Duration, Option<usize>), Stop> {
-    let mut pieces = pattern::pieces(round, bytes);
+fn send<C: Channel>(
+    link: &mut C,
+    round: usize,
+    bytes: usize,
+    whole: &mut Vec<u8>,
+) -> Result<(Duration, Option<usize>), Stop> {
+    let mut pieces = Vec::from_iter(pattern::pieces(round, bytes));
+    if !C::IS_STREAM {
+        whole.clear();
+        pieces
+            .iter()
+            .for_each(|piece| whole.extend_from_slice(piece));
+        pieces = vec![whole];
+    }
     link.send(&Some(bytes))?;
     link.receive::<()>()?;
     let started = Instant::now();
-    pieces.try_for_each(|piece| link.write(piece))?;
+    pieces.iter().try_for_each(|piece| link.write(piece))?;
     link.read(&mut [0])?;
     let took = started.elapsed();
     Ok((took, link.receive()?))
 }
 
-pub(super) fn absorb(link: &mut Link, settings: Settings) -> Result<(), Stop> {
+pub(crate) fn absorb(link: &mut impl Channel, settings: Settings) -> Result<(), Stop> {
     let mut buffer = Vec::new();
     let mut round = 0;
     while let Some(bytes) = link.receive::<Option<usize>>()? {
