@@ -63,7 +63,7 @@ def idle_connections(_program: Path, access: Path, stack: ExitStack) -> None:
 def seconds(program: Path, nodes: int, bystander: Bystander) -> float:
     """The run's own duration. The bystander comes once it has started, and stays to its end."""
     with tempfile.TemporaryDirectory() as state, ExitStack() as stack:
-        plan = ["--simulate", str(nodes), "--bench", "nvshmem", "--state", state]
+        plan = ["--simulate", str(nodes), "--bench", "nvshmem.atomic", "--state", state]
         run = subprocess.Popen(
             [program, "run", *plan], stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
         )

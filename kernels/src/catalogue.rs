@@ -24,6 +24,9 @@ pub static BENCHMARKS: &[&Benchmark] = &[
     &memory::D2D,
     &memory::P2P,
     &nvshmem::ATOMIC,
+    &nvshmem::PUT,
+    &nvshmem::GET,
+    &nvshmem::PINGPONG,
     &tcp::LATENCY,
     &tcp::BANDWIDTH,
     // Last, since a call that hangs cannot be stopped.

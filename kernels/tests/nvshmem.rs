@@ -9,7 +9,7 @@ use std::{
     },
     process::{self, Command},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use fleetmark_kernels::{
@@ -17,17 +17,18 @@ use fleetmark_kernels::{
     catalogue,
     inventory::Survey,
     job::{Cell, Crew, Job, Site, Stop},
-    measurement::Outcome,
+    measurement::{Miss, Outcome},
 };
 
-const BENCHMARK: &str = "nvshmem.atomic";
+const ATOMIC: &str = "nvshmem.atomic";
+const PINGPONG: &str = "nvshmem.pingpong";
 const RANK: &str = "FLEETMARK_TEST_RANK";
 const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// Runs itself again as each of the two PEs, on the first and the last GPU.
 #[test]
 #[ignore = "needs a GPU and NVSHMEM"]
-fn every_atomic_is_measured_and_verified_in_both_directions() {
+fn every_benchmark_is_measured_and_verified_in_both_directions() {
     if let Ok(rank) = env::var(RANK) {
         return be_pe(rank.parse().unwrap());
     }
@@ -36,6 +37,7 @@ fn every_atomic_is_measured_and_verified_in_both_directions() {
         Command::new(env::current_exe().unwrap())
             .args([&this_test, "--exact", "--ignored", "--nocapture"])
             .env(RANK, rank.to_string())
+            .env("FLEETMARK_TEST_SHARED_TRIPS", "100")
             .stdin(OwnedFd::from(socket))
             .spawn()
             .unwrap()
@@ -56,7 +58,7 @@ fn be_pe(rank: usize) {
         process::abort()
     });
     let survey = Survey::take(&Site::default());
-    (catalogue::find(BENCHMARK).unwrap().setup.check)(&survey).unwrap();
+    (catalogue::find(ATOMIC).unwrap().setup.check)(&survey).unwrap();
     let gpus = &survey.inventory.gpus;
     let job = Job {
         rank,
@@ -71,57 +73,98 @@ fn be_pe(rank: usize) {
     let mut crew = Twosome {
         rank,
         partner: BufReader::new(socket),
-        outcomes: Vec::new(),
+        cells: &job.cells,
+        same_gpu: gpus.len() == 1,
+        current: None,
+        reported: 0,
+        faults: Vec::new(),
     };
-    job.run(&mut crew).unwrap();
-
-    assert_eq!(crew.outcomes.len(), job.cells.len() / 2);
-    for (id, outcome) in crew.outcomes {
-        let cell = &job.cells[id as usize];
-        let measured = outcome.unwrap_or_else(|miss| panic!("{cell:?}: {miss}"));
-        let (params, path) = (Vec::from_iter(cell.params.values()), measured.path.unwrap());
-        println!(
-            "{rank} {params:?} {path} {:.4} us, {:.3?}",
-            measured.value, measured.stats
-        );
-        assert_eq!(cell.from_rank, rank);
-        assert_eq!(path == "same-gpu", gpus.len() == 1);
-        assert!(measured.value > 0.0);
+    let began = Instant::now();
+    let ending = job.run(&mut crew);
+    println!("{rank} ended after {:.3?}: {ending:?}", began.elapsed());
+    for fault in &crew.faults {
+        println!("{rank} FAILED {fault}");
     }
+    assert_eq!(ending, Ok(()), "in {:?}", crew.current);
+    assert_eq!((crew.faults.len(), crew.reported), (0, job.cells.len() / 2));
 }
 
+type Params = Vec<(&'static str, &'static str)>;
+
 fn every_cell() -> Vec<Cell> {
+    let mut specs = Vec::from_iter(every_atomic().into_iter().map(|set| (ATOMIC, set)));
+    for name in ["nvshmem.put", "nvshmem.get"] {
+        let defaults = catalogue::find(name).unwrap().parameters[0].defaults;
+        let sizes = defaults.iter().chain(&["1", "4095", "70001", "5000011"]);
+        specs.extend(sizes.map(|&size| (name, vec![("size", size)])));
+    }
+    // On one GPU the first is skipped. The second is short enough to be forced, yet comes back to
+    // its first addresses. Last, an atomic must still work on the heap that the others have used.
+    specs.extend([
+        (PINGPONG, vec![]),
+        (PINGPONG, vec![("iterations", "66"), ("warmup", "1")]),
+        (ATOMIC, vec![("op", "fetch_add")]),
+    ]);
+    let directed = specs.iter().flat_map(|spec| [(spec, 0), (spec, 1)]);
+    let cells = (0..)
+        .zip(directed)
+        .map(|(id, ((name, set), from_rank))| Cell {
+            id,
+            benchmark: (*name).into(),
+            params: set
+                .iter()
+                .map(|&(name, value)| (name.into(), value.into()))
+                .collect(),
+            from_rank,
+        });
+    cells.collect()
+}
+
+fn every_atomic() -> Vec<Params> {
     // More than one of the kernel's batches, and not a multiple of the addresses.
     let mut sets = vec![vec![("iterations", "1100")]];
-    for parameter in catalogue::find(BENCHMARK).unwrap().parameters {
+    for parameter in catalogue::find(ATOMIC).unwrap().parameters {
         if let (Kind::Choice(choices), false) = (parameter.kind, parameter.part_of_setup) {
-            let with = |set: &Vec<_>, choice| [&set[..], &[(parameter.name, choice)]].concat();
+            let with = |set: &Params, choice| [&set[..], &[(parameter.name, choice)]].concat();
             sets = sets
                 .iter()
                 .flat_map(|set| choices.iter().map(move |&it| with(set, it)))
                 .collect();
         }
     }
-    let directed = sets.iter().flat_map(|set| [(set, 0), (set, 1)]);
-    let cells = (0..).zip(directed).map(|(id, (set, from_rank))| Cell {
-        id,
-        benchmark: BENCHMARK.into(),
-        params: set
-            .iter()
-            .map(|&(name, value)| (name.into(), value.into()))
-            .collect(),
-        from_rank,
-    });
-    cells.collect()
+    sets
 }
 
-struct Twosome {
+/// Prints each outcome as it comes, so that a crash or a hang loses none.
+struct Twosome<'a> {
     rank: usize,
     partner: BufReader<UnixStream>,
-    outcomes: Vec<(u32, Outcome)>,
+    cells: &'a [Cell],
+    same_gpu: bool,
+    current: Option<(&'a Cell, Instant)>,
+    reported: usize,
+    faults: Vec<String>,
 }
 
-impl Crew for Twosome {
+impl Twosome<'_> {
+    fn is_right(&self, cell: &Cell, outcome: &Outcome) -> bool {
+        if self.same_gpu && cell.benchmark == PINGPONG && cell.params.is_empty() {
+            return matches!(outcome, Err(Miss::Skipped(why)) if why.contains("time slices"));
+        }
+        let Ok(measured) = outcome else { return false };
+        // No GPU's memory or cache comes near 20 TB/s, and no transfer completes in 100 ns.
+        let is_possible = cell.number("size").ok().is_none_or(|_| {
+            let time = measured.metrics.get("device_time_us");
+            measured.value < 20e3 && time.is_some_and(|&us| us > 0.1) && measured.stats.count >= 3
+        });
+        cell.from_rank == self.rank
+            && (measured.path.as_deref() == Some("same-gpu")) == self.same_gpu
+            && measured.value > 0.0
+            && is_possible
+    }
+}
+
+impl Crew for Twosome<'_> {
     fn exchange(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
         writeln!(self.partner.get_mut(), "{}", hex::encode(payload)).unwrap();
         let mut line = String::new();
@@ -139,9 +182,29 @@ impl Crew for Twosome {
         Ok(())
     }
 
-    fn working_on(&mut self, _cell: Option<u32>) {}
+    fn working_on(&mut self, cell: Option<u32>) {
+        self.current = cell.map(|id| (&self.cells[id as usize], Instant::now()));
+    }
 
     fn report(&mut self, cell: u32, outcome: Outcome) {
-        self.outcomes.push((cell, outcome));
+        let cell = &self.cells[cell as usize];
+        let unit = catalogue::find(&cell.benchmark).unwrap().unit;
+        let said = match &outcome {
+            Ok(it) => format!(
+                "{:.4} {unit} {:.3?} {:?} {:?} {:.3?}",
+                it.value, it.metrics, it.path, it.warnings, it.stats
+            ),
+            Err(miss) => format!("{miss:?}"),
+        };
+        let (params, took) = (
+            Vec::from_iter(cell.params.values()),
+            self.current.map(|(_, began)| began.elapsed()),
+        );
+        let line = format!("{} {params:?} {said} in {took:.1?}", cell.benchmark);
+        println!("{} {line}", self.rank);
+        self.reported += 1;
+        if !self.is_right(cell, &outcome) {
+            self.faults.push(line);
+        }
     }
 }

@@ -38,7 +38,7 @@ fn a_run_that_would_not_fit_is_refused_before_it_starts() {
     let fleet = Fleet::new();
     let _disk = SmallDisk::at(fleet.state());
     let exit = fleet
-        .with_state("run --simulate 100 --bench nvshmem")
+        .with_state("run --simulate 100 --bench nvshmem.atomic")
         .with_code(2);
     assert!(exit.stderr.contains("free: make room"), "{exit:?}");
 }

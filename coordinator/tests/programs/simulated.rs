@@ -58,3 +58,24 @@ fn each_kind_of_planted_fault_costs_only_the_cells_of_its_part() {
         assert_eq!(outcomes, BTreeSet::from([(status, failure)]));
     }
 }
+
+#[test]
+fn simulated_links_have_a_plausible_bandwidth_and_ping_pong() {
+    let run = Fleet::new()
+        .with_state("run --simulate 2 --bench nvshmem --param size=16MiB --format json")
+        .with_code(0)
+        .json();
+    for (name, plausible) in [
+        ("nvshmem.put", 20.0..450.0),
+        ("nvshmem.get", 20.0..450.0),
+        ("nvshmem.pingpong", 1.0..20.0),
+    ] {
+        let results = run["results"].as_array().unwrap().iter();
+        let of_name = results.filter(|cell| cell["benchmark"] == name);
+        let values = Vec::from_iter(of_name.map(|cell| cell["value"].as_f64().unwrap()));
+        assert!(
+            !values.is_empty() && values.iter().all(|value| plausible.contains(value)),
+            "{name}: {values:?}"
+        );
+    }
+}

@@ -158,16 +158,42 @@ impl Kernel<'_> {
     /// # Safety
     /// The kernel must take one parameter with the layout of `T`, and the addresses in it must be
     /// good for all that the kernel does with them.
-    pub(crate) unsafe fn launch_one_thread<T: Copy>(&self, mut argument: T) -> Result<(), Error> {
+    pub(crate) unsafe fn launch_one_thread<T: Copy>(&self, argument: T) -> Result<(), Error> {
+        // SAFETY: the caller vouches for the argument.
+        unsafe { self.launch_together(1, 1, argument) }
+    }
+
+    /// Queues a cooperative launch: its blocks all run at once, so they may wait for each other.
+    ///
+    /// # Safety
+    /// As for [`launch_one_thread`](Self::launch_one_thread).
+    pub(crate) unsafe fn launch_together<T: Copy>(
+        &self,
+        blocks: u32,
+        threads: u32,
+        mut argument: T,
+    ) -> Result<(), Error> {
         let arguments = &mut [ptr::from_mut(&mut argument).cast()];
-        let (one, stream) = ((1, 1, 1), self.module.stream.cu_stream());
+        let (grid, block) = ((blocks, 1, 1), (threads, 1, 1));
+        let stream = self.module.stream.cu_stream();
         around_launch(&self.module.stream, &self.name, || {
             // SAFETY: the caller vouches for the argument, which the driver copies at once.
             unsafe {
-                result::launch_cooperative_kernel(self.handle, one, one, 0, stream, arguments)
+                result::launch_cooperative_kernel(self.handle, grid, block, 0, stream, arguments)
             }
             .map_err(failed_to("launch a kernel"))
         })
+    }
+
+    /// The most threads in a block, for the registers that the kernel uses.
+    pub(crate) fn most_threads(&self) -> Result<usize, Error> {
+        let which = sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+        let mut threads = 0;
+        // SAFETY: the kernel's module is loaded, and the number outlives the call.
+        unsafe { sys::cuFuncGetAttribute(&raw mut threads, which, self.handle) }
+            .result()
+            .map_err(failed_to("describe a kernel"))?;
+        Ok(threads.unsigned_abs() as usize)
     }
 
     /// The size of each parameter, if the driver is new enough to tell.

@@ -9,6 +9,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
+use super::request::Room;
 use crate::{
     compiler::Cubin,
     cuda::{self, Gpu, Memory, Module},
@@ -68,6 +69,8 @@ pub(super) struct Pe {
     host: Host,
     /// The same words on both PEs, as NVSHMEM's operations address them.
     pub heap: Memory,
+    /// For what kernels record. Allocating it for each cell would slow a pairing.
+    pub scratch: Memory,
     pub module: Module,
 }
 
@@ -104,7 +107,7 @@ impl Host {
         rank: usize,
         id: &[u8],
         cubin: &Cubin,
-        heap_words: usize,
+        room: Room,
     ) -> Result<Pe, Stop> {
         let id = id
             .try_into()
@@ -129,11 +132,11 @@ impl Host {
             if (api.nvshmemx_init_status)() < STATUS_INITIALIZED {
                 return Err(could_not("set up the GPU or a transport"));
             }
-            let address = (api.nvshmem_malloc)(heap_words * size_of::<u64>());
+            let address = (api.nvshmem_malloc)(room.heap_words * size_of::<u64>());
             if address.is_null() {
                 return Err(could_not("allocate symmetric memory"));
             }
-            Memory::borrow(gpu, address as u64, heap_words)
+            Memory::borrow(gpu, address as u64, room.heap_words)
         };
         let module = Module::load(gpu, cubin)?;
         // SAFETY: the module is loaded, and NVSHMEM is up.
@@ -143,6 +146,7 @@ impl Host {
         Ok(Pe {
             host: self,
             heap,
+            scratch: Memory::allocate(gpu, room.scratch_words)?,
             module,
         })
     }
@@ -160,8 +164,8 @@ impl Pe {
 
     /// What the kernels see of the route to the partner: see `pairing.cu`.
     pub fn read_route(&self, gpu: &Gpu) -> Result<[u64; 2], cuda::Error> {
-        let out = Memory::allocate(gpu, 2)?;
-        // SAFETY: the kernel takes the address of two words.
+        let out = &self.scratch;
+        // SAFETY: the kernel takes the address of two words, which every `Room` has.
         unsafe {
             self.module
                 .kernel("read_route")?

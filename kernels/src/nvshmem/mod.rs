@@ -1,18 +1,28 @@
 //! Benchmarks between two GPUs through NVSHMEM. All those of a job share one [`Pairing`].
 
 mod atomic;
+mod clock;
 mod host;
 pub(crate) mod log;
 mod pairing;
+mod pingpong;
 mod rehearsal;
 mod relay;
+mod request;
 mod route;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use self::pairing::Pairing;
-pub(crate) use self::{atomic::ATOMIC, rehearsal::rehearse, settings::Settings};
+pub(crate) use self::{
+    atomic::ATOMIC,
+    pingpong::PINGPONG,
+    rehearsal::rehearse,
+    settings::Settings,
+    transfer::{GET, PUT},
+};
 use crate::{
     benchmark::{Kind, Parameter, Scope, Setup},
     compiler::Program,
@@ -41,10 +51,13 @@ const TRANSPORT: Parameter = Parameter {
 };
 
 /// The kernels of every benchmark, which are compiled as one.
-const SOURCE: &str = concat!(include_str!("pairing.cu"), include_str!("atomic/atomic.cu"));
-
-/// The symmetric memory that the hungriest benchmark needs.
-const HEAP_WORDS: usize = atomic::HEAP_WORDS;
+const SOURCE: &str = concat!(
+    include_str!("pairing.cu"),
+    include_str!("clock.cu"),
+    include_str!("atomic/atomic.cu"),
+    include_str!("transfer/transfer.cu"),
+    include_str!("pingpong/pingpong.cu"),
+);
 
 fn check(survey: &Survey) -> Result<(), String> {
     survey.require_gpu()?;
@@ -57,7 +70,11 @@ fn run(job: &Job, crew: &mut dyn Crew) -> Result<(), Stop> {
     for cell in &job.cells {
         crew.working_on(Some(cell.id));
         let ours = cell.from_rank == job.rank;
-        let outcome = match atomic::Request::read(cell, &pairing.route) {
+        let request = request::read(cell).and_then(|request| match request.obstacle(&pairing) {
+            Some(reason) => Err(Miss::Skipped(reason.into())),
+            None => Ok(request),
+        });
+        let outcome = match request {
             Ok(request) if ours => Some(request.measure(&mut pairing)?),
             Ok(request) => request.serve(&mut pairing).map(|()| None)?,
             Err(miss) => ours.then_some(Err(miss)),

@@ -3,9 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use super::{
-    HEAP_WORDS,
     host::{Host, Pe},
     log, program, relay,
+    request::Room,
     route::Route,
     settings::Settings,
     transport,
@@ -30,6 +30,9 @@ pub(super) struct Pairing {
     pub link: Link,
     pub partner: usize,
     pub route: Route,
+    /// The partner's heap can be reached by loads and stores, whichever way atomics go.
+    pub is_mapped: bool,
+    pub same_gpu: bool,
     warnings: Vec<String>,
     here: End,
     there: End,
@@ -77,17 +80,14 @@ impl Pairing {
 
         // NVSHMEM may exit when RDMA cannot lock memory, and then the output is the reason.
         let low_limit = memory::rdma_advice().inspect(|advice| eprintln!("warning: {advice}"));
-        let (pe, log) = start(host, &gpu, &cubin, job.rank, crew, site_logs)?;
+        let (pe, log) = start(host, &gpu, &cubin, job, crew, site_logs)?;
         let named = ours
             .settings
             .get("REMOTE_TRANSPORT")
             .map(str::to_ascii_lowercase);
         let same_gpu = ours.gpu_uuid == theirs.gpu_uuid;
-        let route = Route::new(
-            pe.read_route(&gpu)?,
-            same_gpu,
-            log::proxy_transport(&log).or(named),
-        );
+        let seen = pe.read_route(&gpu)?;
+        let route = Route::new(seen, same_gpu, log::proxy_transport(&log).or(named));
         let here = End {
             nic: route.nic(&log),
             ..link.local_end()
@@ -102,6 +102,8 @@ impl Pairing {
             link,
             partner: 1 - job.rank,
             route,
+            is_mapped: Route::is_mapped(seen),
+            same_gpu,
             warnings,
             here,
             there,
@@ -142,7 +144,7 @@ fn start(
     host: Host,
     gpu: &Gpu,
     cubin: &Cubin,
-    rank: usize,
+    job: &Job,
     crew: &mut dyn Crew,
     site_logs: bool,
 ) -> Result<(Pe, String), Stop> {
@@ -152,13 +154,13 @@ fn start(
         log::worth_showing
     };
     let started = relay::overhear(filter, || {
-        let id = if rank == 0 {
+        let id = if job.rank == 0 {
             host.listen()?
         } else {
             Vec::new()
         };
         let id = crew.exchange(&id)?.into_iter().next().unwrap_or_default();
-        host.start(gpu, rank, &id, cubin, HEAP_WORDS)
+        host.start(gpu, job.rank, &id, cubin, Room::for_cells(&job.cells))
     });
     let (pe, log) =
         started.map_err(|error| Stop::Error(format!("cannot read NVSHMEM's log: {error}")))?;

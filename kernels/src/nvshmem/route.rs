@@ -30,6 +30,22 @@ impl Route {
         }
     }
 
+    /// Whether loads and stores reach the partner. At 4 they do, though atomics take the network.
+    pub fn is_mapped([connectivity, _]: [u64; 2]) -> bool {
+        connectivity <= 4
+    }
+
+    pub fn has_nic(&self) -> bool {
+        matches!(self, Self::Proxy(_) | Self::Ibgda | Self::Gdaki)
+    }
+
+    pub fn why_no_atomics(&self) -> Option<&'static str> {
+        (*self == Self::DirectWithoutAtomics).then_some(
+            "NVSHMEM has no way to do atomics between these GPUs: that takes NVLink, or a NIC and \
+             a transport for it",
+        )
+    }
+
     /// The NIC on this route, as far as the start-up log tells.
     pub fn nic(&self, log: &str) -> Option<String> {
         match self {
@@ -91,6 +107,14 @@ mod tests {
         }
         assert_eq!(route([2, 0], false), Route::DirectWithoutAtomics);
         assert_eq!(Route::new([8, 0], false, None).to_string(), "proxy");
+    }
+
+    #[test]
+    fn copies_may_be_direct_where_atomics_are_not() {
+        let ways = [1, 2, 4, 8, 16].map(|connectivity| [connectivity, 0]);
+        assert_eq!(ways.map(Route::is_mapped), [true, true, true, false, false]);
+        let with_nic = ways.map(|seen| route(seen, false).has_nic());
+        assert_eq!(with_nic, [false, false, true, true, true]);
     }
 
     #[test]

@@ -27,6 +27,10 @@ fn kernels_compile_and_link() {
     assert!(cubin.bytes().starts_with(b"\x7fELF"));
     for symbol in [
         "atomics",
+        "transfers",
+        "fill_area",
+        "check_area",
+        "pingpong",
         "read_route",
         "nvshmemi_device_state_d",
         "nvshmemi_device_lib_version_d",

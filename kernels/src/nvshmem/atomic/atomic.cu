@@ -73,12 +73,6 @@ template <Op op, class T> __device__ __forceinline__ void plain_loop(const Launc
 constexpr unsigned BATCH = 1024;
 __shared__ volatile Word batch[BATCH][2];
 
-__device__ __forceinline__ Word cycles() {
-    Word now;
-    asm volatile("mov.u64 %0, %%clock64;" : "=l"(now)::"memory");
-    return now;
-}
-
 // Stores a value, which the thread must therefore have received, and only then reads the clock.
 __device__ __forceinline__ Word cycles_after(Word value, volatile Word &place) {
     place = value;
@@ -124,20 +118,6 @@ __device__ __forceinline__ void run_op(const Launch &launch, unsigned first, uns
     }
 }
 
-struct Moment {
-    Word nanoseconds, cycles;
-};
-
-// The nanosecond timer moves in steps of up to a microsecond, so catch it as it moves.
-__device__ __forceinline__ Moment next_tick() {
-    Word before, now;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(before));
-    do {
-        asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
-    } while (now == before);
-    return {now, cycles()};
-}
-
 extern "C" __global__ void atomics(const Launch launch) {
     Word *record = launch.record;
     Word overhead = record ? timer_overhead() : 0;
@@ -159,7 +139,5 @@ extern "C" __global__ void atomics(const Launch launch) {
     }
     if (!record) return;
     nvshmem_quiet();
-    Moment end = next_tick();
-    record[0] = end.nanoseconds - start.nanoseconds;
-    record[1] = end.cycles - start.cycles;
+    record_rate(record, start);
 }

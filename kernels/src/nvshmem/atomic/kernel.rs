@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use super::model::{Atomic, SLOT_WORDS, Series};
 use crate::{
-    cuda::{Error, Memory},
-    nvshmem::pairing::Pairing,
+    cuda::{Error, Kernel, Memory},
+    nvshmem::{clock, pairing::Pairing},
 };
+
+const KERNEL: &str = "atomics";
 
 /// `struct Launch` in `atomic.cu`.
 #[derive(Clone, Copy)]
@@ -30,17 +32,26 @@ pub(super) struct Record {
     pub fetched: Vec<u64>,
 }
 
+pub(super) fn record_words(series: Series) -> usize {
+    2 + 2 * series.steps
+}
+
 /// Completes each operation before the next starts, and times each by the GPU's cycle counter.
 pub(super) fn one_by_one(
     pairing: &Pairing,
     atomic: Atomic,
     series: Series,
 ) -> Result<Record, Error> {
-    let record = Memory::allocate(&pairing.gpu, 2 + 2 * series.steps)?;
-    run(pairing, atomic, series, Some(&record))?;
-    let words = record.read(record.words())?;
-    let (nanoseconds, cycles, steps) = (words[0], words[1], words[2..].chunks_exact(2));
-    let cycle = nanoseconds as f64 / 1e3 / cycles as f64;
+    let record = &pairing.pe.scratch;
+    assert!(
+        record_words(series) <= record.words(),
+        "no room for {series:?}"
+    );
+    let kernel = pairing.pe.module.kernel(KERNEL)?;
+    launch(pairing, &kernel, atomic, series, Some(record))?;
+    pairing.gpu.wait()?;
+    let words = record.read(record_words(series))?;
+    let (cycle, steps) = (clock::cycle_us(&words), words[2..].chunks_exact(2));
     let (microseconds, fetched) = steps.map(|step| (step[0] as f64 * cycle, step[1])).unzip();
     Ok(Record {
         microseconds,
@@ -54,15 +65,18 @@ pub(super) fn as_a_whole(
     atomic: Atomic,
     series: Series,
 ) -> Result<Duration, Error> {
-    run(pairing, atomic, series, None)
+    // Looked up first, so that the events hold only the launch.
+    let kernel = pairing.pe.module.kernel(KERNEL)?;
+    (pairing.gpu).time(|| launch(pairing, &kernel, atomic, series, None))
 }
 
-fn run(
+fn launch(
     pairing: &Pairing,
+    kernel: &Kernel,
     atomic: Atomic,
     series: Series,
     record: Option<&Memory>,
-) -> Result<Duration, Error> {
+) -> Result<(), Error> {
     let heap = &pairing.pe.heap;
     assert!(
         series.slots > 0 && series.reach() <= heap.words(),
@@ -78,10 +92,7 @@ fn run(
         slot_words: SLOT_WORDS as u32,
         pe: pairing.partner as i32,
     };
-    let kernel = pairing.pe.module.kernel("atomics")?;
     // SAFETY: the layouts match, the slots are in the heap, and a record has room for every step
-    // and outlives the wait that ends the timing.
-    pairing
-        .gpu
-        .time(|| unsafe { kernel.launch_one_thread(launch) })
+    // and lasts as long as the pairing.
+    unsafe { kernel.launch_one_thread(launch) }
 }

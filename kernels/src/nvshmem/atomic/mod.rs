@@ -3,17 +3,21 @@
 mod kernel;
 mod model;
 
-use self::model::{Atomic, Expectation, OPS, SLOT_WORDS, Series, TYPES};
-use super::{SETUP, TRANSPORT, pairing::Pairing, route::Route};
+use self::model::{Atomic, Expectation, OPS, Series, TYPES};
+pub(super) use self::model::{SLOT_WORDS, pattern};
+use super::{
+    SETUP, TRANSPORT, clock,
+    pairing::Pairing,
+    request::{Request, Room},
+};
 use crate::{
     benchmark::{Benchmark, Better, Kind, Parameter},
     job::{Cell, Stop},
     measurement::{Miss, Outcome},
-    stats::Stats,
 };
 
 /// Enough addresses that their mean is the same in every process.
-const SLOTS: usize = 64;
+pub(super) const SLOTS: usize = 64;
 pub(super) const HEAP_WORDS: usize = SLOTS * SLOT_WORDS;
 
 /// The operations whose fetched values are checked ahead of a loop that drops them.
@@ -75,8 +79,7 @@ pub(crate) static ATOMIC: Benchmark = Benchmark {
     without_gpu: None,
 };
 
-/// One cell. The "from" end measures it while the other serves it.
-pub(super) struct Request {
+pub(super) struct Atomics {
     atomic: Atomic,
     method: Method,
 }
@@ -93,18 +96,11 @@ enum Method {
     },
 }
 
-impl Request {
-    pub fn read(cell: &Cell, route: &Route) -> Result<Self, Miss> {
+impl Atomics {
+    pub fn read(cell: &Cell) -> Result<Self, Miss> {
         let (op, type_) = (cell.text("op")?, cell.text("type")?);
         let atomic = Atomic::named(op, type_)
             .ok_or_else(|| Miss::Skipped(format!("this agent has no {op} on {type_}")))?;
-        if *route == Route::DirectWithoutAtomics {
-            return Err(Miss::Skipped(
-                "NVSHMEM has no way to do atomics between these GPUs: that takes NVLink, or a NIC \
-                 and a transport for it"
-                    .into(),
-            ));
-        }
         let (iterations, warmup) = (
             cell.number("iterations")? as usize,
             cell.number("warmup")? as usize,
@@ -130,31 +126,6 @@ impl Request {
             },
         };
         Ok(Self { atomic, method })
-    }
-
-    /// Runs the operations. A value comes out only once both ends have found them right.
-    pub fn measure(&self, pairing: &mut Pairing) -> Result<Outcome, Stop> {
-        let expected = self.expectation();
-        pairing.link.receive::<()>()?;
-        let (samples, fetched) = self.run(pairing)?;
-        pairing.link.send(&())?;
-        let memory: Result<(), String> = pairing.link.receive()?;
-        if let Err(fault) = memory.and_then(|()| expected.check_fetched(&fetched)) {
-            return Ok(Err(Miss::WrongValue(fault)));
-        }
-        let stats = Stats::of(&samples)
-            .ok_or_else(|| Miss::Error("the GPU's timers gave no usable time".into()));
-        Ok(stats.map(|stats| pairing.measurement(stats.mean, stats)))
-    }
-
-    /// Sets up the memory that the partner works on, stays off the GPU, and then checks it.
-    pub fn serve(&self, pairing: &mut Pairing) -> Result<(), Stop> {
-        let expected = self.expectation();
-        pairing.pe.heap.write(&expected.before)?;
-        pairing.link.send(&())?;
-        pairing.link.receive::<()>()?;
-        let found = pairing.pe.heap.read(expected.before.len())?;
-        pairing.link.send(&expected.check_memory(&found))
     }
 
     fn expectation(&self) -> Expectation {
@@ -189,5 +160,47 @@ impl Request {
                 ))
             }
         }
+    }
+}
+
+impl Request for Atomics {
+    fn room(&self) -> Room {
+        let (Method::RoundTrip {
+            series: recorded, ..
+        }
+        | Method::Perftest {
+            checked: recorded, ..
+        }) = self.method;
+        Room {
+            heap_words: HEAP_WORDS,
+            scratch_words: kernel::record_words(recorded),
+        }
+    }
+
+    fn obstacle(&self, pairing: &Pairing) -> Option<&'static str> {
+        pairing.route.why_no_atomics()
+    }
+
+    fn measure(&self, pairing: &mut Pairing) -> Result<Outcome, Stop> {
+        let expected = self.expectation();
+        pairing.link.receive::<()>()?;
+        let (samples, fetched) = self.run(pairing)?;
+        pairing.link.send(&())?;
+        let memory: Result<(), String> = pairing.link.receive()?;
+        if let Err(fault) = memory.and_then(|()| expected.check_fetched(&fetched)) {
+            return Ok(Err(Miss::WrongValue(fault)));
+        }
+        let stats = clock::summarise(&samples);
+        Ok(stats.map(|stats| pairing.measurement(stats.mean, stats)))
+    }
+
+    /// Sets up the memory that the partner works on, stays off the GPU, and then checks it.
+    fn serve(&self, pairing: &mut Pairing) -> Result<(), Stop> {
+        let expected = self.expectation();
+        pairing.pe.heap.write(&expected.before)?;
+        pairing.link.send(&())?;
+        pairing.link.receive::<()>()?;
+        let found = pairing.pe.heap.read(expected.before.len())?;
+        pairing.link.send(&expected.check_memory(&found))
     }
 }

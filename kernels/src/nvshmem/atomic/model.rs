@@ -4,7 +4,7 @@
 //! or is too narrow leaves a different value.
 
 /// Slots lie 4 KiB apart, as latency depends on where in the GPU's cache an address falls.
-pub(super) const SLOT_WORDS: usize = 512;
+pub(in crate::nvshmem) const SLOT_WORDS: usize = 512;
 
 /// Fills the memory around the slots, which must not change.
 const GUARD: u64 = 0xa5a5_a5a5_a5a5_a5a5;
@@ -121,7 +121,7 @@ impl Atomic {
 }
 
 /// A different value for each number, that uses all 64 bits.
-fn pattern(number: usize) -> u64 {
+pub(in crate::nvshmem) fn pattern(number: usize) -> u64 {
     (number as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }
 
