@@ -68,6 +68,8 @@ pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
         on_gpu: setup.on_gpu,
         holds_host: setup.holds_host,
         holds_network: setup.holds_network,
+        typical_setup_ms: setup.typical_setup_ms,
+        typical_cell_ms: setup.typical_cell_ms,
         setup: setup.name.into(),
         parameters: benchmark.parameters.iter().map(parameter).collect(),
         in_default_plan: benchmark.in_default_plan.map(|params| v1::Selection {

@@ -5,10 +5,12 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use fleetmark_proto::v1::{Cause, Ending, Hello, Measured, Start};
 use tokio::time::{Instant, sleep_until};
 
-pub use crate::convert::catalogue;
 use crate::{
     agent::Agent,
     link::{Credentials, Dialer},
+};
+pub use crate::{
+    convert::catalogue,
     worker::{Event, Order, Port, Workers, ending},
 };
 
@@ -30,14 +32,15 @@ pub enum Script {
 pub async fn run(
     hello: Hello,
     access_file: PathBuf,
-    model: Arc<dyn Model>,
+    workers: impl Workers,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
     let dialer = Dialer::new(Credentials::File(Some(access_file)), None);
-    Ok(Agent::new(hello, Modelled(model)).run(dialer, stop).await?)
+    Ok(Agent::new(hello, workers).run(dialer, stop).await?)
 }
 
-struct Modelled(Arc<dyn Model>);
+/// Workers that follow a model.
+pub struct Modelled(pub Arc<dyn Model>);
 
 impl Workers for Modelled {
     fn launch(&self, start: Start, port: Port) {

@@ -133,7 +133,7 @@ pub fn new_run(layout: &Layout) -> Run {
     }
 }
 
-fn planned_cells(layout: &Layout) -> u64 {
+pub fn planned_cells(layout: &Layout) -> u64 {
     let cells = |stage: &Stage| {
         (Schedule::new(layout, stage).cells_per_spec()).saturating_mul(stage.specs.len() as u64)
     };

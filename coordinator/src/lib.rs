@@ -6,6 +6,7 @@ mod cli;
 mod compare;
 mod diagnosis;
 mod engine;
+mod estimate;
 mod export;
 #[cfg(all(any(test, fuzzing), target_os = "linux"))]
 pub mod fuzz;

@@ -35,6 +35,9 @@ pub struct Setup {
     pub on_gpu: bool,
     pub holds_host: bool,
     pub holds_network: bool,
+    /// Roughly what a job takes without its cells, and each cell, for estimates.
+    pub typical_setup_ms: u32,
+    pub typical_cell_ms: u32,
     /// Says why a node cannot run it, and what to do.
     pub check: fn(&Survey) -> Result<(), String>,
     pub(crate) run: fn(&Job, &mut dyn Crew) -> Result<(), Stop>,

@@ -1,13 +1,17 @@
 //! Calls to a coordinator, each with a time limit.
 
-use std::{error::Error, path::PathBuf, time::Duration};
+use std::{
+    error::Error,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use clap::Args;
 use fleetmark_proto::{
     Access, Connection, Role,
     v1::{
-        Agent, Benchmark, Layout, ListRequest, Plan, ProfilePage, ResultPage, ResultsRequest, Run,
-        RunRequest, SubmitRequest, Verdict, runs_client::RunsClient,
+        Agent, Benchmark, DeleteRequest, Layout, ListRequest, Plan, ProfilePage, ResultPage,
+        ResultsRequest, Run, RunRequest, SubmitRequest, Verdict, runs_client::RunsClient,
     },
 };
 use tokio::time::{Instant, sleep, timeout};
@@ -35,6 +39,14 @@ pub struct Remote {
 }
 
 impl Remote {
+    /// The coordinator that is using this state folder.
+    pub fn of(state: &Path) -> Self {
+        Self {
+            access: Some(Role::User.access_file(state)),
+            address: None,
+        }
+    }
+
     /// The flags that lead another command to the same coordinator, each after a space.
     pub fn flags(&self) -> String {
         let access = self.access.as_ref().map(|file| file.to_string_lossy());
@@ -134,6 +146,11 @@ impl Client {
     pub async fn cancel(&mut self, id: u32) -> anyhow::Result<Run> {
         self.call(async |rpc| rpc.cancel(RunRequest { id }).await)
             .await
+    }
+
+    pub async fn delete(&mut self, ids: &[u32]) -> anyhow::Result<()> {
+        let deleted = self.call(async |rpc| rpc.delete(DeleteRequest { ids: ids.into() }).await);
+        deleted.await.map(drop)
     }
 
     pub async fn run(&mut self, id: u32) -> anyhow::Result<Run> {

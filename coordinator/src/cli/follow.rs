@@ -16,10 +16,15 @@ use crate::view::Progress;
 
 /// How long a cancelled run's agents get to send in what they have measured.
 const WIND_DOWN: Duration = Duration::from_secs(5);
+/// A larger run takes a while to write off its cells and to be diagnosed.
+const QUICK_TO_END_CELLS: u64 = 20_000;
 
-/// Cancels a run, and gives it as it is once it has ended or has had time to.
+/// Cancels a run, and gives it as it is: a small one once it has ended or has had time to.
 pub async fn cancel(client: &mut Client, id: u32) -> anyhow::Result<Run> {
     let mut run = client.cancel(id).await?;
+    if run.coverage.unwrap_or_default().planned > QUICK_TO_END_CELLS {
+        return Ok(run);
+    }
     let ended = async {
         let (now, mut changes) = client.watch(run.id).await?;
         run = now;

@@ -2,6 +2,7 @@
 
 mod client;
 mod compare;
+mod delete;
 pub(crate) mod diagnose;
 mod exit;
 mod export;
@@ -90,6 +91,12 @@ enum Command {
     Export(export::Export),
     /// Say what is faster, slower or the same between two runs
     Compare(compare::Compare),
+    /// Delete runs that have ended, and free their space
+    Delete(delete::Delete),
+    /// Be a simulated fleet's agents, for benchmarks of the coordinator
+    #[cfg(target_os = "linux")]
+    #[command(name = "internal-fleet", hide = true)]
+    Fleet(launch::Apart),
 }
 
 #[derive(Args)]
@@ -186,6 +193,9 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Diagnose(diagnose) => return diagnose.execute(),
         Command::Compare(compare) => return compare.execute().await,
         Command::Export(export) => export.execute().await?,
+        Command::Delete(delete) => delete.execute().await?,
+        #[cfg(target_os = "linux")]
+        Command::Fleet(fleet) => fleet.execute().await,
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {
             let agents = Client::connect(at).await?.agents().await?;
@@ -203,6 +213,12 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
             let mut client = Client::connect(at).await?;
             let run = follow::cancel(&mut client, run.unwrap_or(LATEST)).await?;
             output.print(|out, format| view::run_status(out, format, &run))?;
+            if !run.state().has_ended() {
+                let target = format!("{}{}", run.id, client.remote().flags());
+                output::say(&format!(
+                    "It is stopping. To wait for its end: coordinator watch {target}"
+                ));
+            }
         }
     }
     Ok(Exit::Complete)

@@ -9,7 +9,7 @@ use std::{
 use anyhow::ensure;
 use clap::Args;
 use fleetmark_proto::{
-    Role, default_state_dir,
+    default_state_dir,
     v1::{Agent, Layout, Plan},
 };
 use tokio::time::{Instant, timeout};
@@ -147,11 +147,7 @@ async fn measure(
     agents: &Agents,
     interrupt: &mut Interrupt,
 ) -> anyhow::Result<Outcome> {
-    let mut client = Client::connect(Remote {
-        access: Some(Role::User.access_file(state)),
-        address: None,
-    })
-    .await?;
+    let mut client = Client::connect(Remote::of(state)).await?;
     let time_left = || closing_time.map(|time| time - Instant::now());
     // Nodes that never come must leave some of a short job to those that did.
     let wait = time_left().map_or(wait, |left| {
@@ -186,7 +182,11 @@ async fn measure(
         () = interrupt.requested() => {
             progress.note("Cancelling; what has been measured is kept.");
             // Stopping the agents ends the run too, so nothing here may stand in the way of that.
-            let _ = timeout(CANCEL_LIMIT, follow::cancel(&mut client, id)).await;
+            let cancelled = async {
+                client.cancel(id).await?;
+                follow::to_end(&mut client, id, &mut progress).await
+            };
+            let _ = timeout(CANCEL_LIMIT, cancelled).await;
             Ok(())
         }
     };

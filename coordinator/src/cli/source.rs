@@ -21,11 +21,33 @@ use crate::{
 /// Where runs are kept.
 #[derive(Args)]
 pub struct Place {
-    /// Read this state folder; no coordinator need be running
+    /// Use this state folder; no coordinator need be running
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
     #[command(flatten)]
     remote: Remote,
+}
+
+#[derive(Clone)]
+pub enum Located {
+    Stored(PathBuf),
+    Served(Remote),
+}
+
+impl Place {
+    pub fn locate(self) -> anyhow::Result<Located> {
+        let Self { state, remote } = self;
+        if let Some(state) = state {
+            return Ok(Located::Stored(state));
+        }
+        if remote.access.is_none() && remote.address.is_none() {
+            let state = default_state_dir()?;
+            if Store::exists(&state) {
+                return Ok(Located::Stored(state));
+            }
+        }
+        Ok(Located::Served(remote))
+    }
 }
 
 pub enum Source {
@@ -34,17 +56,15 @@ pub enum Source {
 }
 
 impl Source {
-    pub async fn open(Place { state, remote }: Place) -> anyhow::Result<Self> {
-        if let Some(state) = state {
-            return Self::stored(&state);
+    pub async fn open(place: Place) -> anyhow::Result<Self> {
+        Self::at(place.locate()?).await
+    }
+
+    pub async fn at(place: Located) -> anyhow::Result<Self> {
+        match place {
+            Located::Stored(state) => Self::stored(&state),
+            Located::Served(remote) => Ok(Self::Served(Box::new(Client::connect(remote).await?))),
         }
-        if remote.access.is_none() && remote.address.is_none() {
-            let state = default_state_dir()?;
-            if Store::exists(&state) {
-                return Self::stored(&state);
-            }
-        }
-        Ok(Self::Served(Box::new(Client::connect(remote).await?)))
     }
 
     pub fn stored(state: &Path) -> anyhow::Result<Self> {

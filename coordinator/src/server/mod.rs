@@ -28,9 +28,8 @@ use tonic::{
     transport::{ServerTlsConfig, server::TcpIncoming},
 };
 
-use self::{
-    agents::AgentService, driver::Driver, runs::RunService, state::StateFolder, storage::Storage,
-};
+pub use self::state::StateFolder;
+use self::{agents::AgentService, driver::Driver, runs::RunService, storage::Storage};
 use crate::{
     engine::{Engine, Event},
     store::Writer,

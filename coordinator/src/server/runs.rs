@@ -3,8 +3,9 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use fleetmark_proto::v1::{
-    AgentList, BenchmarkList, Layout, ListRequest, ProfilePage, ResultPage, ResultsRequest, Run,
-    RunList, RunRequest, SubmitRequest, Verdict, runs_server::Runs,
+    AgentList, BenchmarkList, DeleteReply, DeleteRequest, Layout, ListRequest, ProfilePage,
+    ResultPage, ResultsRequest, Run, RunList, RunRequest, SubmitRequest, Verdict,
+    runs_server::Runs,
 };
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
@@ -17,10 +18,13 @@ use super::{
 use crate::{
     engine::{Event, Fleet},
     hostlist,
+    store::Writer,
 };
 
 /// The least time between two looks by one watcher.
 const WATCH_PERIOD: Duration = Duration::from_millis(50);
+/// Freeing a vast run's space goes on after the reply.
+const DELETE_WAIT: Duration = Duration::from_secs(45);
 
 type Reply<T> = tonic::Result<Response<T>>;
 
@@ -91,6 +95,20 @@ impl Runs for RunService {
         // Once the engine answers, it has acted, so what is read next has the cancellation in it.
         self.driver.ask(|_| ()).await?;
         self.run(id).await.map(Response::new)
+    }
+
+    async fn delete(&self, request: Request<DeleteRequest>) -> Reply<DeleteReply> {
+        let (storage, ids) = (self.storage.clone(), request.into_inner().ids);
+        // In a task, so that the space is freed even if the client hangs up.
+        let deleting = tokio::spawn(async move {
+            storage.call(move |writer| writer.delete(&ids)).await?;
+            while storage.call(Writer::sweep).await? {}
+            Ok(Response::new(DeleteReply {}))
+        });
+        let outcome = tokio::time::timeout(DELETE_WAIT, deleting).await;
+        outcome.map_or(Ok(Response::new(DeleteReply {})), |joined| {
+            joined.map_err(|_| stopping())?
+        })
     }
 
     async fn get_run(&self, request: Request<RunRequest>) -> Reply<Run> {

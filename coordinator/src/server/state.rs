@@ -23,6 +23,16 @@ pub struct StateFolder {
 
 impl StateFolder {
     pub fn lock(path: &Path) -> anyhow::Result<Self> {
+        Self::try_lock(path)?.with_context(|| {
+            format!(
+                "another coordinator is using {}: submit to that one, or choose another folder with --state",
+                path.display()
+            )
+        })
+    }
+
+    /// `None` if a coordinator is using it.
+    pub fn try_lock(path: &Path) -> anyhow::Result<Option<Self>> {
         let shown = path.display();
         if fs::metadata(path).is_ok_and(|folder| folder.permissions().mode() & STICKY != 0) {
             bail!(
@@ -34,13 +44,11 @@ impl StateFolder {
             .and_then(|()| File::create(path.join("lock")))
             .with_context(|| format!("cannot use {shown} as a private state folder"))?;
         match lock.try_lock() {
-            Ok(()) => Ok(Self {
+            Ok(()) => Ok(Some(Self {
                 path: path.to_owned(),
                 _lock: lock,
-            }),
-            Err(TryLockError::WouldBlock) => bail!(
-                "another coordinator is using {shown}: submit to that one, or choose another folder with --state"
-            ),
+            })),
+            Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error).with_context(|| {
                 format!("cannot lock {shown}: choose a file system with locks for --state")
             }),

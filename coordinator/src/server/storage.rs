@@ -95,6 +95,7 @@ impl Storage {
                 StoreError::NoRuns | StoreError::NoSuchRun(_) => {
                     Status::not_found(error.to_string())
                 }
+                StoreError::NotEnded(_) => Status::invalid_argument(error.to_string()),
                 _ if error.is_disk_full() => Status::resource_exhausted(error.to_string()),
                 _ => Status::internal(error.to_string()),
             })

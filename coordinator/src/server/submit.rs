@@ -7,13 +7,13 @@ use tonic::Status;
 use super::{driver::stopping, resume::Inheritance, runs::RunService};
 use crate::{
     engine::{Event, Fleet, Work},
+    estimate::BYTES_A_CELL,
     layout::{self, LayoutError},
     plan,
-    store::Change,
+    store::{Change, StoreError},
 };
 
 const MAX_UNFINISHED_RUNS: usize = 32;
-const BYTES_A_CELL: u64 = 100;
 
 impl RunService {
     pub async fn lay_out(
@@ -42,9 +42,9 @@ impl RunService {
     async fn inherit(&self, plan: Plan) -> tonic::Result<(Layout, Inheritance)> {
         let id = plan.resume;
         if !self.run(id).await?.state().has_ended() {
-            return Err(Status::invalid_argument(format!(
-                "run {id} has not ended: watch it, or cancel it first"
-            )));
+            return Err(Status::invalid_argument(
+                StoreError::NotEnded(id).to_string(),
+            ));
         }
         let mut layout = self
             .storage

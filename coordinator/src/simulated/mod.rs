@@ -48,6 +48,8 @@ struct Description {
     noise: f64,
     spikes: f64,
     job_ms: u32,
+    /// The share by which a job may be shorter or longer.
+    job_spread: f64,
     seed: u64,
     fault: Vec<FaultText>,
 }
@@ -63,6 +65,7 @@ impl Default for Description {
             noise: 0.01,
             spikes: 0.0,
             job_ms: 0,
+            job_spread: 0.0,
             seed: 0,
             fault: Vec::new(),
         }
@@ -120,6 +123,10 @@ impl Fleet {
         ensure!(
             (0.0..=1.0).contains(&spikes),
             "spikes is a share of cells from 0 to 1"
+        );
+        ensure!(
+            (0.0..=1.0).contains(&description.job_spread),
+            "job_spread is a share from 0 to 1"
         );
         ensure!(
             description.fault.len() <= MAX_FAULTS,
@@ -338,7 +345,10 @@ impl Model for Fleet {
                 }
             }
         }
-        let takes = Duration::from_millis(self.description.job_ms.into());
+        let [first, last] = [0, places.len() - 1].map(|rank| places[rank].code().into());
+        let chance = figures::rng([self.description.seed, first, last]).f64();
+        let stretch = 1.0 + self.description.job_spread * (2.0 * chance - 1.0);
+        let takes = Duration::from_millis(self.description.job_ms.into()).mul_f64(stretch);
         Script::Measures(takes, self.measure(start, &places, &faults))
     }
 }

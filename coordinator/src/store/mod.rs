@@ -1,5 +1,6 @@
 //! Runs and their results, in SQLite.
 
+mod delete;
 mod read;
 mod schema;
 #[cfg(test)]
@@ -29,6 +30,8 @@ pub enum StoreError {
     NoRuns,
     #[error("there is no run {0}: `coordinator runs` lists them")]
     NoSuchRun(u32),
+    #[error("run {0} has not ended: watch it, or cancel it first")]
+    NotEnded(u32),
     #[error(
         "{path} has format {found}, and this program reads up to {}: upgrade it",
         schema::VERSION

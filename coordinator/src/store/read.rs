@@ -104,6 +104,10 @@ impl Store {
             (cursor, bytes) = (schema::number(row.get(0)?), bytes + profile.encoded_len());
             profiles.push(profile);
         }
+        // As in `batches`.
+        if profiles.is_empty() {
+            self.run(run)?;
+        }
         Ok(ProfilePage { profiles, cursor })
     }
 
@@ -146,6 +150,10 @@ impl Store {
                     .map(|cell| notes.restore(cell))
                     .collect::<Result<_, _>>()?,
             });
+        }
+        // A run that was deleted while it was being read must not seem to have ended there.
+        if batches.is_empty() {
+            self.run(run)?;
         }
         Ok((batches, cursor))
     }

@@ -35,6 +35,9 @@ const STEPS: &[M] = &[M::up(
         key INTEGER PRIMARY KEY,    -- run << 36 | order of arrival
         profile BLOB NOT NULL       -- fleetmark.v1.JobProfile
     ) STRICT;
+    CREATE TABLE deleted (
+        run INTEGER PRIMARY KEY     -- it has rows that are yet to be removed
+    ) STRICT;
     CREATE TABLE starts (epoch INTEGER NOT NULL) STRICT;
     INSERT INTO starts VALUES (0);",
 )];

@@ -183,3 +183,36 @@ fn a_newer_format_is_refused_and_left_alone() {
         Err(StoreError::TooNew { .. })
     ));
 }
+
+#[test]
+fn a_deleted_run_gives_its_space_back_and_leaves_the_others_whole() {
+    let state = tempfile::tempdir().unwrap();
+    let size = || fs::metadata(state.path().join(FILE_NAME)).unwrap().len();
+    let (mut writer, layout, _) = open_with_a_run(state.path(), 200);
+    writer
+        .create(layout::new_run(&layout), &layout, true)
+        .unwrap();
+    let cells = |run, count| (0..count).map(move |n| (run, Change::Cells(measured(n % 100, 100))));
+    writer
+        .commit(cells(1, 30_000).chain(cells(2, 10)).collect())
+        .unwrap();
+    let finished = Change::State(RunState::Finished, String::new());
+    writer.commit(vec![(1, finished)]).unwrap();
+    let (full, kept) = (size(), writer.store().results(2, 0).unwrap());
+
+    assert!(matches!(
+        writer.delete(&[1, 2]),
+        Err(StoreError::NotEnded(2))
+    ));
+    let first_page = writer.store().results(1, 0).unwrap();
+    writer.delete(&[1]).unwrap();
+    assert!(writer.sweep().unwrap());
+    drop(writer);
+    let mut writer = Writer::open(state.path()).unwrap();
+    while writer.sweep().unwrap() {}
+
+    let rest = writer.store().batches(1, first_page.cursor);
+    assert!(matches!(rest, Err(StoreError::NoSuchRun(1))));
+    assert_eq!(writer.store().results(2, 0).unwrap(), kept);
+    assert!(size() < full / 5, "{} of {full}", size());
+}

@@ -35,9 +35,10 @@ impl Writer {
     /// Creates the database, or migrates it.
     pub fn open(state: &Path) -> Result<Self, StoreError> {
         let (mut store, _) = Store::open(state, OpenFlags::SQLITE_OPEN_CREATE)?;
-        // A rollback journal, since WAL does not work on NFS.
-        (store.connection)
-            .execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL")?;
+        // A rollback journal, since WAL does not work on NFS. The file shrinks as runs are deleted.
+        store.connection.execute_batch(
+            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL",
+        )?;
         (schema::MIGRATIONS.to_latest(&mut store.connection)).map_err(StoreError::Migration)?;
         Ok(Self {
             store,
@@ -114,7 +115,7 @@ impl Writer {
     }
 }
 
-fn begin(store: &Store) -> rusqlite::Result<Transaction<'_>> {
+pub(super) fn begin(store: &Store) -> rusqlite::Result<Transaction<'_>> {
     Transaction::new_unchecked(&store.connection, TransactionBehavior::Immediate)
 }
 

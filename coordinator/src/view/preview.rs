@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use bytesize::ByteSize;
 use fleetmark_proto::v1::{Layout, Spec, Stage};
 use serde::{Serialize, Serializer};
 
@@ -10,7 +11,7 @@ use super::{
     specs,
     words::{self, clean, counted},
 };
-use crate::schedule::Schedule;
+use crate::{estimate::Estimate, schedule::Schedule};
 
 const SHOWN_SPECS: usize = 8;
 const SHOWN_ROUNDS: u32 = 8;
@@ -55,7 +56,14 @@ pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
         let rounds = schedule.rounds() as usize;
         write_rest(out, rounds, SHOWN_ROUNDS as usize, "more round")?;
     }
-    Ok(())
+    let Estimate { time, cells, bytes } = Estimate::of(layout);
+    writeln!(
+        out,
+        "\nEstimate, for healthy hardware and default sizes: {} in about {}, and up to {} on disk.",
+        counted(cells, "cell"),
+        words::duration(time),
+        ByteSize(bytes)
+    )
 }
 
 fn write_rest(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
@@ -98,9 +106,13 @@ pub fn write_json(out: &mut dyn Write, layout: &Layout) -> anyhow::Result<()> {
         jobs: Schedule::new(layout, stage).jobs(),
         rounds: Rounds(layout, stage),
     });
+    let Estimate { time, cells, bytes } = Estimate::of(layout);
+    let estimate =
+        serde_json::json!({"cells": cells, "seconds": time.as_secs_f64(), "bytes": bytes});
     Envelope::open(out)?
         .field("simulated", &layout.is_simulated())?
         .field("notes", &layout.notes)?
+        .field("estimate", &estimate)?
         .list("nodes", layout.nodes.iter().map(json::Node::from).map(Ok))?
         .list("stages", stages.map(Ok))?
         .close()
@@ -125,11 +137,13 @@ mod tests {
         for part in [
             "Stage 1: 190 jobs in 19 rounds\n  net.pair op=0\n",
             "and 6 more jobs\n  and 11 more rounds (--format json has all)\n",
+            "380 cells in about",
         ] {
             assert!(text.contains(part), "{text}");
         }
         write_json(&mut document, &layout).unwrap();
         let document: Value = serde_json::from_slice(&document).unwrap();
+        assert_eq!(document["estimate"]["bytes"], 38_000);
         let rounds = document["stages"][0]["rounds"].as_array().unwrap();
         let jobs = rounds.iter().map(|round| round.as_array().unwrap().len());
         assert_eq!(jobs.collect::<Vec<_>>(), [10; 19]);

@@ -128,3 +128,30 @@ fn a_second_run_waits_for_the_first() {
         |run: &serde_json::Value, which: &str| run["run"][which].as_str().unwrap().to_owned();
     assert!(time(&first, "ended") <= time(&second, "started"));
 }
+
+#[test]
+fn runs_are_deleted_with_or_without_a_coordinator_and_their_numbers_stay_used() {
+    let mut fleet = Fleet::new();
+    let measure = |fleet: &Fleet| fleet.with_state("run --simulate 2").with_code(0);
+    let left = |fleet: &Fleet| {
+        let listed = fleet.with_state("runs --format json").json();
+        Vec::from_iter(
+            listed["runs"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|run| run["id"].clone()),
+        )
+    };
+    (0..3).for_each(|_| drop(measure(&fleet)));
+    fleet.with_state("delete 1 9").with_code(2);
+    fleet.with_state("delete 1 --dry-run").with_code(0);
+    fleet.with_state("delete --older-than 1d").with_code(0);
+    assert_eq!(left(&fleet), [1, 2, 3]);
+    fleet.with_state("delete 3").with_code(0);
+    measure(&fleet);
+    fleet.serve("");
+    fleet.with_state("delete 1").with_code(0);
+    fleet.client("delete 2").with_code(0);
+    assert_eq!(left(&fleet), [4]);
+}

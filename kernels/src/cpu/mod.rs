@@ -35,6 +35,8 @@ static SETUP: Setup = Setup {
     on_gpu: false,
     holds_host: true,
     holds_network: false,
+    typical_setup_ms: 20,
+    typical_cell_ms: 300,
     check: |_| Ok(()),
     run,
 };

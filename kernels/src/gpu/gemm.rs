@@ -24,6 +24,8 @@ static SETUP: Setup = Setup {
     on_gpu: true,
     holds_host: false,
     holds_network: false,
+    typical_setup_ms: 1000,
+    typical_cell_ms: 300,
     check: |survey| {
         survey.require_gpu()?;
         survey.why_no_cublas.clone().map_or(Ok(()), Err)

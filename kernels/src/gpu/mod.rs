@@ -29,6 +29,8 @@ static SETUP: Setup = Setup {
     on_gpu: true,
     holds_host: false,
     holds_network: false,
+    typical_setup_ms: 600,
+    typical_cell_ms: 100,
     check: Survey::require_gpu,
     run: |job, crew| run_cells(job, crew, measure),
 };

@@ -13,6 +13,8 @@ const SHARED: Setup = Setup {
     on_gpu: true,
     holds_host: true,
     holds_network: false,
+    typical_setup_ms: 600,
+    typical_cell_ms: 200,
     check: Survey::require_gpu,
     run: cells::run,
 };

@@ -38,6 +38,8 @@ static SETUP: Setup = Setup {
     on_gpu: true,
     holds_host: false,
     holds_network: false,
+    typical_setup_ms: 550,
+    typical_cell_ms: 3,
     check,
     run,
 };

@@ -19,6 +19,8 @@ static SETUP: Setup = Setup {
     on_gpu: false,
     holds_host: false,
     holds_network: true,
+    typical_setup_ms: 20,
+    typical_cell_ms: 40,
     check: |_| Ok(()),
     run,
 };

@@ -12,6 +12,7 @@ use fleetmark_agent::{SiteArgs, rank::Rank};
 use fleetmark_proto::Role;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
+pub use self::simulated::Apart;
 use self::slurm::Allocation;
 use crate::{server::Server, simulated::Fleet};
 

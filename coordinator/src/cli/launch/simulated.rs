@@ -1,8 +1,12 @@
 //! A made-up fleet, whose agents are tasks of this program.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
-use fleetmark_agent::modelled;
+use clap::Args;
+use fleetmark_agent::modelled::{self, Modelled};
 
 use super::Agents;
 use crate::{plan::written::read_text, simulated::Fleet, view::say};
@@ -19,7 +23,11 @@ pub fn start(fleet: &Arc<Fleet>, access_file: &Path, agents: &mut Agents) {
     // A dead node has no agent to wait for.
     agents.count = 0;
     for hello in fleet.hellos() {
-        let (name, access_file, model) = (hello.name.clone(), access_file.into(), fleet.clone());
+        let (name, access_file, model) = (
+            hello.name.clone(),
+            access_file.into(),
+            Modelled(fleet.clone()),
+        );
         agents.count += 1;
         agents.keep(|keeper| async move {
             if let Err(error) = modelled::run(hello, access_file, model, keeper.dismissed()).await {
@@ -27,5 +35,21 @@ pub fn start(fleet: &Arc<Fleet>, access_file: &Path, agents: &mut Agents) {
                 keeper.exited(name);
             }
         });
+    }
+}
+
+/// A fleet in a process of its own.
+#[derive(Args)]
+pub struct Apart {
+    #[arg(value_parser = fleet)]
+    fleet: Arc<Fleet>,
+    access: PathBuf,
+}
+
+impl Apart {
+    pub async fn execute(self) {
+        let mut agents = Agents::new(0);
+        start(&self.fleet, &self.access, &mut agents);
+        while agents.keepers.join_next().await.is_some() {}
     }
 }

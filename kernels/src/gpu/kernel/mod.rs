@@ -22,6 +22,8 @@ static SETUP: Setup = Setup {
     on_gpu: true,
     holds_host: false,
     holds_network: false,
+    typical_setup_ms: 1000,
+    typical_cell_ms: 100,
     check: |survey| permit(survey.allows_user_kernels).and_then(|()| survey.require_gpu()),
     run: |job, crew| {
         permit(job.site.allow_user_kernels).map_err(Stop::Skipped)?;
