@@ -92,7 +92,7 @@ impl Internal {
         match self {
             Self::Doctor(doctor) => doctor.main(),
             Self::Agent(options) => node::main(&options, node::Tenure::OneRun),
-            Self::Worker => child::main(c"fleetmark-work", worker::serve),
+            Self::Worker => child::main(worker::NAME, worker::serve),
             Self::Survey => child::main(c"fleetmark-look", survey::serve),
         }
     }

@@ -25,6 +25,7 @@ ONE_SPEC = "--bench nvshmem.atomic --param op=fetch_add --param type=uint64"
 FIVE_SPECS = ONE_SPEC.replace("fetch_add", "fetch_add,add,set,swap,compare_swap")
 MESSAGES_A_PAIRING = 22
 Run = dict[str, Any]
+Words = list[str | Path]
 
 misses: list[str] = []
 
@@ -73,7 +74,12 @@ class Coordinator:
 
     def call(self, words: str) -> tuple[float, str]:
         """How long a client command takes, and what it prints."""
-        command = [self.program, *words.split(), "--access", self.state / "user.access"]
+        command: Words = [
+            self.program,
+            *words.split(),
+            "--access",
+            self.state / "user.access",
+        ]
         before = time.monotonic()
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         assert done.returncode in (0, 1, 3), done.stderr
@@ -109,7 +115,7 @@ class Coordinator:
     def weigh(self, words: str) -> None:
         """Reads the state folder with one command, and judges its memory."""
         before = time.monotonic()
-        command = [self.program, *words.split(), "--state", self.state]
+        command: Words = [self.program, *words.split(), "--state", self.state]
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
         child.returncode = os.waitstatus_to_exitcode(status)
@@ -150,7 +156,13 @@ def echo(programs: Programs, connections: int, duration: int) -> tuple[float, fl
         access = Path(folder, "access")
         with started(programs.wire, "serve", access):
             wait_until(access.exists)
-            command = [programs.wire, "echo", access, str(connections), str(duration)]
+            command: Words = [
+                programs.wire,
+                "echo",
+                access,
+                str(connections),
+                str(duration),
+            ]
             rate, round_trip = subprocess.check_output(command, text=True).split()
     return float(rate), float(round_trip)
 
@@ -158,7 +170,9 @@ def echo(programs: Programs, connections: int, duration: int) -> tuple[float, fl
 def pairings(programs: Programs) -> None:
     """1,024 one-GPU agents, all 523,776 pairings"""
     with fleet(programs, nodes=128, gpus=1) as (coordinator, _):
-        small = statistics.median(seconds(coordinator.measure(ONE_SPEC)) for _ in range(3))
+        small = statistics.median(
+            seconds(coordinator.measure(ONE_SPEC)) for _ in range(3)
+        )
     rates = [echo(programs, 1024, 10)[0]]
     answers: list[float] = []
     count = 1024 * 1023 // 2
@@ -193,15 +207,20 @@ def rails(programs: Programs) -> None:
     with fleet(programs, nodes=256, gpus=8) as (coordinator, _):
         stored = [(time.monotonic(), 0)]
         run = coordinator.measure(
-            FIVE_SPECS, lambda run: stored.append((time.monotonic(), run["coverage"]["ok"]))
+            FIVE_SPECS,
+            lambda run: stored.append((time.monotonic(), run["coverage"]["ok"])),
         )
         cells = run["coverage"]["ok"]
         judge("cells", cells)
         judge("seconds, with the verdict", seconds(run))
         size = (coordinator.state / "results.sqlite").stat().st_size
         judge("bytes a cell", size / cells, 100)
-        reached = [next(s for s in stored if s[1] >= cells * n / 10) for n in (0, 1, 9, 10)]
-        first, last = ((b[1] - a[1]) / (b[0] - a[0]) for a, b in (reached[:2], reached[2:]))
+        reached = [
+            next(s for s in stored if s[1] >= cells * n / 10) for n in (0, 1, 9, 10)
+        ]
+        first, last = (
+            (b[1] - a[1]) / (b[0] - a[0]) for a, b in (reached[:2], reached[2:])
+        )
         judge("the first tenth's speed over the last's", first / last, 2)
         judge("MiB", coordinator.peak_mib())
         coordinator.weigh("report --output -")
@@ -239,7 +258,10 @@ def pacing(programs: Programs) -> None:
     with fleet(programs, nodes=64, gpus=1, job_ms=200) as (coordinator, _):
         even = seconds(coordinator.measure(ONE_SPEC))
     judge("even jobs: times rounds x job time", even / (63 * 0.2), 1.1)
-    with fleet(programs, nodes=64, gpus=1, job_ms=200, job_spread=0.8) as (coordinator, _):
+    with fleet(programs, nodes=64, gpus=1, job_ms=200, job_spread=0.8) as (
+        coordinator,
+        _,
+    ):
         eager = seconds(coordinator.measure(ONE_SPEC))
         lockstep = seconds(coordinator.measure(f"{ONE_SPEC} --lockstep"))
     judge("uneven jobs: times --lockstep's time", eager / lockstep, 1)
@@ -250,7 +272,12 @@ def reading(programs: Programs) -> None:
     with fleet(programs, nodes=1024, gpus=1) as (coordinator, _):
         plan = FIVE_SPECS.replace("uint64", "uint32,uint64")
         judge("cells", coordinator.measure(plan)["coverage"]["ok"])
-        for words in ("show", "export --format json", "export --format csv", "report --output -"):
+        for words in (
+            "show",
+            "export --format json",
+            "export --format csv",
+            "report --output -",
+        ):
             coordinator.weigh(words)
         database = coordinator.state / "results.sqlite"
         judge("MiB on disk", database.stat().st_size / MIB)

@@ -3,7 +3,7 @@
 
 mod support;
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs};
 
 use support::{Fleet, Process, Signal, cells, eventually, signal};
 
@@ -48,6 +48,10 @@ fn every_atomic_is_measured_between_four_agents_even_if_a_worker_is_killed() {
     let fleet = Fleet::serving("");
     let agents = four_agents_on_one_gpu(&fleet);
     assert_every_atomic_between_all(&fleet.client(EVERY_ATOMIC).with_code(0).json());
+    let no_spare_is_left = || agents.iter().all(|agent| agent.children().is_empty());
+    eventually("idle agents to hold nothing", || {
+        no_spare_is_left().then_some(())
+    });
 
     // Long cells, so that the first pairing is still under way when its first results show.
     fleet
@@ -55,7 +59,15 @@ fn every_atomic_is_measured_between_four_agents_even_if_a_worker_is_killed() {
         .with_code(0);
     let measured = || cells(&fleet.client("show --format json").json(), "nvshmem").len();
     eventually("the first results", || (measured() > 0).then_some(()));
-    let busy = |agent| Some((agent, Process::children(agent).pop()?));
+    let is_at_work = |id: &u32| {
+        fs::read_to_string(format!("/proc/{id}/comm")).is_ok_and(|name| name == "fleetmark-work\n")
+    };
+    let busy = |agent| {
+        Some((
+            agent,
+            Process::children(agent).into_iter().find(is_at_work)?,
+        ))
+    };
     let (agent, worker) = agents.iter().find_map(busy).unwrap();
     signal(worker, Signal::KILL);
     assert!(measured() < CELLS_A_PAIRING, "the pairing was already over");

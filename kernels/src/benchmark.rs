@@ -40,6 +40,8 @@ pub struct Setup {
     pub typical_cell_ms: u32,
     /// Says why a node cannot run it, and what to do.
     pub check: fn(&Survey) -> Result<(), String>,
+    /// Does what it can ahead of a job like this one, with no GPU context and no partner.
+    pub(crate) warm_up: Option<fn(&Job)>,
     pub(crate) run: fn(&Job, &mut dyn Crew) -> Result<(), Stop>,
 }
 

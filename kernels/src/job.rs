@@ -95,6 +95,26 @@ pub enum Stop {
 }
 
 impl Job {
+    /// Whether [`warm_up`](Self::warm_up) saves a process any time.
+    pub fn can_warm_up(&self) -> bool {
+        // The profiler has to be there before CUDA starts.
+        self.warmer().is_some() && !self.profile
+    }
+
+    /// Gets this process ready for a job with the same GPU, site and first cell. It makes no GPU
+    /// context. Call it before any other thread exists. The job itself reports what fails here.
+    pub fn warm_up(&self) {
+        if let Some(warm_up) = self.warmer() {
+            warm_up(self);
+        }
+    }
+
+    fn warmer(&self) -> Option<fn(&Self)> {
+        catalogue::find(&self.cells.first()?.benchmark)?
+            .setup
+            .warm_up
+    }
+
     /// Runs the job's cells. Call it once, on the main thread of a process of its own: a GPU
     /// library may block for ever or exit.
     pub fn run(&self, crew: &mut dyn Crew) -> Result<(), Stop> {

@@ -2,20 +2,25 @@
 
 mod in_rank;
 mod process;
+mod processes;
 mod progress;
 mod protocol;
+mod spares;
 mod supervisor;
+mod timeline;
 
 use fleetmark_proto::v1::{Cause, Ending, Measured, Profile, Start};
 use tokio::sync::mpsc;
 
 pub use in_rank::InRank;
 pub use process::serve;
-pub use supervisor::Processes;
+pub use processes::Processes;
 
 use crate::text;
 
 pub const SUBCOMMAND: &str = "internal-worker";
+/// As `top` shows it.
+pub const NAME: &std::ffi::CStr = c"fleetmark-work";
 
 /// A source of workers.
 pub trait Workers {

@@ -12,9 +12,12 @@ use fleetmark_kernels::{
     measurement::{Outcome, Profile},
 };
 use fleetmark_proto::MAX_PAYLOAD_BYTES;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_name};
 
-use super::protocol::{Assignment, OVERTIME, Release, Said};
+use super::{
+    NAME,
+    protocol::{Assignment, OVERTIME, Release, Said},
+};
 use crate::{
     child::{Parent, Sender, die},
     convert,
@@ -22,10 +25,16 @@ use crate::{
 
 /// Does the job that the agent assigns.
 pub fn serve(mut parent: Parent) -> io::Result<()> {
-    let assignment: Assignment = parent.receive()?;
+    let mut assignment: Assignment = parent.receive()?;
     // Before any thread starts or memory is touched, so that both follow.
     if let Err(error) = bind_to(&assignment.near_cpus) {
         eprintln!("warning: cannot bind to the CPUs near the GPU: {error}");
+    }
+    if assignment.only_warm_up {
+        let _ = set_name(c"fleetmark-spare");
+        assignment.job.warm_up();
+        assignment = parent.receive()?;
+        let _ = set_name(NAME);
     }
     let lifetime = assignment.job.timeout + OVERTIME;
     thread::spawn(move || {

@@ -17,6 +17,8 @@ pub const OVERTIME: Duration = Duration::from_secs(1);
 pub struct Assignment {
     pub job: Job,
     pub grouped: bool,
+    /// Only warm up for a job like this. Another assignment follows.
+    pub only_warm_up: bool,
     /// The CPUs near its GPU.
     pub near_cpus: Vec<usize>,
 }

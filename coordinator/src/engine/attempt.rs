@@ -121,6 +121,7 @@ impl Attempt {
             grouped: roster.pace == Pace::Lockstep,
             profile: roster.profile,
             env: roster.env(),
+            more_to_come: self.due.more_to_come[rank],
         };
         world.send(self.participants[rank].agent, Kind::Start(start));
     }

@@ -17,6 +17,8 @@ pub struct Due {
     pub job: JobId,
     /// The job's places, as indexes into the schedule's.
     indexes: (usize, usize),
+    /// By rank: the endpoint has a later turn.
+    pub more_to_come: [bool; 2],
 }
 
 pub struct Turns {
@@ -106,7 +108,9 @@ impl Turns {
         self.at[index] = Some(turn);
         if self.at[turn.partner].is_some_and(|other| other.round == turn.round) {
             self.unpassed += 1;
+            let has_more = |index| self.schedule.next(index, turn.round + 1).is_some();
             self.due.insert(Due {
+                more_to_come: [indexes.0, indexes.1].map(has_more),
                 round: turn.round,
                 job,
                 indexes,

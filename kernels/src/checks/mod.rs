@@ -92,7 +92,7 @@ pub fn of_node(site: &Site, survey: &Survey) -> Vec<Check> {
         root: Root::real(),
         survey,
         abilities: driver.iter().flat_map(Driver::abilities).collect(),
-        settings: Settings::of_environment(),
+        settings: Settings::of_site(),
         loads: &|name, function| Library::open(name.as_ref()).is_ok_and(|it| it.has(function)),
         locked_memory_advice: memory::locked_memory_advice,
     };

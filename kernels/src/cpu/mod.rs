@@ -37,6 +37,7 @@ static SETUP: Setup = Setup {
     holds_network: false,
     typical_setup_ms: 20,
     typical_cell_ms: 300,
+    warm_up: None,
     check: |_| Ok(()),
     run,
 };

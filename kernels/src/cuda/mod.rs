@@ -76,8 +76,7 @@ pub struct Gpu {
 impl Gpu {
     /// Opens the GPU that `nvidia-smi` calls `GPU-…` or `MIG-…`, and makes it this thread's.
     pub fn open(uuid: &str) -> Result<Self, Error> {
-        Driver::load().map_err(Error::Unavailable)?;
-        result::init().map_err(failed_to("start"))?;
+        start()?;
         let ordinal = ordinal_of(uuid).map_err(failed_to("list the GPUs"))?;
         let ordinal = ordinal.ok_or_else(|| {
             Error::Unavailable(format!(
@@ -133,6 +132,12 @@ impl Gpu {
         let value = self.context.attribute(which);
         Ok(value.map_err(failed_to("describe the GPU"))?.unsigned_abs())
     }
+}
+
+/// Starts the driver, which makes no context yet.
+pub(crate) fn start() -> Result<(), Error> {
+    Driver::load().map_err(Error::Unavailable)?;
+    result::init().map_err(failed_to("start"))
 }
 
 /// Makes a context this thread's, for calls that take none. A thread may have several GPUs open.

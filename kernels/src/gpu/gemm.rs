@@ -26,6 +26,7 @@ static SETUP: Setup = Setup {
     holds_network: false,
     typical_setup_ms: 1000,
     typical_cell_ms: 300,
+    warm_up: None,
     check: |survey| {
         survey.require_gpu()?;
         survey.why_no_cublas.clone().map_or(Ok(()), Err)

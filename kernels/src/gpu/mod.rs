@@ -31,6 +31,7 @@ static SETUP: Setup = Setup {
     holds_network: false,
     typical_setup_ms: 600,
     typical_cell_ms: 100,
+    warm_up: None,
     check: Survey::require_gpu,
     run: |job, crew| run_cells(job, crew, measure),
 };

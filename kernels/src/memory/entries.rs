@@ -15,6 +15,7 @@ const SHARED: Setup = Setup {
     holds_network: false,
     typical_setup_ms: 600,
     typical_cell_ms: 200,
+    warm_up: None,
     check: Survey::require_gpu,
     run: cells::run,
 };

@@ -75,6 +75,9 @@ static SETUP: Setup = Setup {
     on_gpu: false,
     holds_host: false,
     holds_network: true,
+    typical_setup_ms: 5,
+    typical_cell_ms: 100,
+    warm_up: None,
     check: |_| Err(ADVICE.into()),
     run: |_, _| Err(Stop::Skipped(ADVICE.into())),
 };

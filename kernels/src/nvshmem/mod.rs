@@ -40,6 +40,7 @@ static SETUP: Setup = Setup {
     holds_network: false,
     typical_setup_ms: 550,
     typical_cell_ms: 3,
+    warm_up: Some(pairing::warm_up),
     check,
     run,
 };

@@ -12,7 +12,9 @@ use super::{
 };
 use crate::{
     compiler::Cubin,
-    cuda::Gpu,
+    cuda::{self, Gpu},
+    dynamic::Library,
+    health::Health,
     installs::NvshmemKit,
     inventory::Driver,
     job::{Crew, Job, Stop},
@@ -55,7 +57,7 @@ impl Pairing {
             .ok_or_else(|| Stop::Error("the job names no GPU".into()))?;
         let mut link = Link::open(job, crew)?;
 
-        let site_settings = Settings::of_environment();
+        let site_settings = Settings::of_site();
         let site_logs = site_settings.asks_for_a_log();
         let ipv6 = link
             .local_end()
@@ -131,9 +133,26 @@ impl Pairing {
     }
 }
 
-fn prepare(job: &Job, uuid: &str) -> Result<(Gpu, NvshmemKit, Cubin), Stop> {
+/// Starts the driver and NVML, and loads NVSHMEM's library.
+pub(super) fn warm_up(job: &Job) {
+    let (Ok(asked), Some(uuid)) = (transport(job), &job.gpu_uuid) else {
+        return;
+    };
+    // With any interface, so that the job only has values to replace.
+    Settings::of_site().filled_in(asked, "lo", false).export();
+    if let (Ok(kit), Ok(())) = (find_kit(job), cuda::start()) {
+        let _ = Library::open(&kit.nvshmem.host_library);
+        Health::of(uuid);
+    }
+}
+
+fn find_kit(job: &Job) -> Result<NvshmemKit, Stop> {
     let driver = Driver::load().map_err(Stop::Skipped)?;
-    let kit = NvshmemKit::find(&job.site, driver.major_version()).map_err(Stop::Skipped)?;
+    NvshmemKit::find(&job.site, driver.major_version()).map_err(Stop::Skipped)
+}
+
+fn prepare(job: &Job, uuid: &str) -> Result<(Gpu, NvshmemKit, Cubin), Stop> {
+    let kit = find_kit(job)?;
     let gpu = Gpu::open(uuid)?;
     let cubin = program(&kit, &gpu.architecture()?).cached(&job.site, job.timeout / 2);
     Ok((gpu, kit, cubin.map_err(Stop::Error)?))

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::{collections::BTreeMap, env};
+use std::{collections::BTreeMap, env, sync::LazyLock};
 
 use serde::{Deserialize, Serialize};
 
@@ -36,8 +36,13 @@ const MUST_AGREE: [&str; 9] = [
 pub(crate) struct Settings(BTreeMap<String, String>);
 
 impl Settings {
-    /// What the site has set.
-    pub fn of_environment() -> Self {
+    /// What the environment had before any [`export`](Self::export).
+    pub fn of_site() -> Self {
+        static SITE: LazyLock<Settings> = LazyLock::new(Settings::of_environment);
+        SITE.clone()
+    }
+
+    fn of_environment() -> Self {
         let ours = env::vars_os().filter_map(|(name, value)| {
             Some((
                 name.to_str()?.strip_prefix(PREFIX)?.to_owned(),
@@ -53,7 +58,8 @@ impl Settings {
         let mut ours = Vec::from(LEAN);
         if self.get("BOOTSTRAP_UID_SOCK_IFNAME").is_none() {
             ours.push(("BOOTSTRAP_UID_SOCK_IFNAME", &exactly));
-            ours.extend(ipv6.then_some(("BOOTSTRAP_UID_SOCK_FAMILY", "AF_INET6")));
+            let family = if ipv6 { "AF_INET6" } else { "AF_INET" };
+            ours.push(("BOOTSTRAP_UID_SOCK_FAMILY", family));
         }
         if !self.asks_for_a_log() {
             // Only the log names the transport and the NIC. `1` means INFO to all but the
@@ -98,10 +104,12 @@ impl Settings {
         self.get("DEBUG").or(self.get("DEBUG_SUBSYS")).is_some()
     }
 
-    /// Puts them in the environment. Call it before any C library has started a thread.
+    /// Puts them in the environment. Once a C library has started a thread, call it only with the
+    /// names of an earlier call.
     pub fn export(&self) {
         for (name, value) in &self.0 {
             // SAFETY: a job has a process of its own, and Rust's threads lock the environment.
+            // For a name that is there, glibc swaps one pointer and frees nothing.
             unsafe { env::set_var(format!("{PREFIX}{name}"), value) };
         }
     }
@@ -129,6 +137,19 @@ mod tests {
         let ibgda = Settings::of(&[]).filled_in("ibgda", "eth1", false);
         assert_eq!(ibgda.get("IB_ENABLE_IBGDA"), Some("1"));
         assert_eq!(ibgda.get("REMOTE_TRANSPORT"), None);
+    }
+
+    #[test]
+    fn the_link_changes_values_and_never_names() {
+        let names = |interface, ipv6| {
+            Vec::from_iter(
+                Settings::default()
+                    .filled_in("auto", interface, ipv6)
+                    .0
+                    .into_keys(),
+            )
+        };
+        assert_eq!(names("lo", false), names("ib0", true));
     }
 
     #[test]

@@ -21,6 +21,7 @@ static SETUP: Setup = Setup {
     holds_network: true,
     typical_setup_ms: 20,
     typical_cell_ms: 40,
+    warm_up: None,
     check: |_| Ok(()),
     run,
 };

@@ -1,24 +1,17 @@
 //! Watching over a worker process from its start until it is gone, and saying why it went.
 
-use std::{
-    os::unix::process::ExitStatusExt,
-    process::{Command, ExitStatus},
-    time::Duration,
-};
+use std::{os::unix::process::ExitStatusExt, process::ExitStatus, time::Duration};
 
-use fleetmark_common::plan::tuning;
-use fleetmark_kernels::{
-    inventory::Gpu,
-    job::{Job, Site},
-};
-use fleetmark_proto::v1::{Cause, Ending, Start};
+use fleetmark_kernels::job::Job;
+use fleetmark_proto::v1::{Cause, Ending};
 use rustix::process::Signal;
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    Event, Order, Port, SUBCOMMAND, Workers, ending,
+    Event, Order, Port, ending,
     progress::Progress,
-    protocol::{Assignment, OVERTIME, Said},
+    protocol::{OVERTIME, Said},
+    timeline::Timeline,
 };
 use crate::{
     child::{self, Child, Heard},
@@ -30,58 +23,18 @@ const EXIT_LIMIT: Duration = Duration::from_secs(1);
 /// How long a killed worker may take to go before it counts as stuck.
 const REAP_LIMIT: Duration = Duration::from_secs(5);
 
-/// Runs each job in a process of its own.
-pub struct Processes {
-    site: Site,
-    gpus: Vec<Gpu>,
-}
-
-impl Processes {
-    pub fn new(site: Site, gpus: Vec<Gpu>) -> Self {
-        Self { site, gpus }
-    }
-
-    fn assign(&self, start: Start) -> Result<Assignment, String> {
-        // Also here, so that a coordinator cannot make its agents load code.
-        (start.env.iter()).try_for_each(|(name, value)| tuning::check(name, value))?;
-        let gpu = self.gpus.iter().find(|gpu| gpu.uuid == start.gpu_uuid);
-        Ok(Assignment {
-            near_cpus: gpu.map(|gpu| gpu.near_cpus.clone()).unwrap_or_default(),
-            grouped: start.grouped,
-            job: convert::job(start, self.site.clone())?,
-        })
-    }
-}
-
-impl Workers for Processes {
-    fn launch(&self, start: Start, port: Port) {
-        let mut command = child::this_program(SUBCOMMAND);
-        command.envs(&start.env);
-        match self.assign(start) {
-            Ok(assignment) => drop(tokio::spawn(supervise(command, assignment, port))),
-            Err(reason) => port.tell(Event::Ended(ending(Cause::Error, &reason))),
-        }
-    }
-}
-
-async fn supervise(command: Command, assignment: Assignment, port: Port) {
-    let deadline = Instant::now() + assignment.job.timeout;
-    let child = match Child::start(command, &assignment) {
-        Ok(child) => child,
-        Err(error) => {
-            let reason = format!("the agent cannot start a worker: {error}");
-            return port.tell(Event::Ended(ending(Cause::Error, &reason)));
-        }
-    };
+/// Sees a worker that has been given `job` to its end.
+pub async fn supervise(child: Child, job: Job, port: Port) -> Cause {
     let supervisor = Supervisor {
         child,
         port,
-        job: assignment.job,
-        deadline,
+        deadline: Instant::now() + job.timeout,
+        job,
         progress: Progress::default(),
+        timeline: Timeline::start(),
         killed_for: None,
     };
-    supervisor.run().await;
+    supervisor.run().await
 }
 
 struct Supervisor {
@@ -90,6 +43,7 @@ struct Supervisor {
     job: Job,
     deadline: Instant,
     progress: Progress,
+    timeline: Timeline,
     /// Set only if the worker was still alive when it was killed.
     killed_for: Option<Kill>,
 }
@@ -101,7 +55,7 @@ enum Kill {
 }
 
 impl Supervisor {
-    async fn run(mut self) {
+    async fn run(mut self) -> Cause {
         let status = match self.watch().await {
             Ok(status) => Some(status),
             Err(why) => {
@@ -111,16 +65,25 @@ impl Supervisor {
             }
         };
         if status.is_some() {
-            return self.port.tell(Event::Ended(self.ending(status)));
+            self.timeline.log();
+            return self.end(status);
         }
         self.port.tell(Event::Stuck(format!(
             "an earlier worker (process {}) cannot be killed, and is probably stuck in the driver: \
              check dmesg, and reset the GPU or reboot the node",
             self.child.id()
         )));
-        self.port.tell(Event::Ended(self.ending(None)));
+        self.end(None);
         self.exit().await;
         self.port.tell(Event::Freed);
+        Cause::Timeout
+    }
+
+    fn end(&self, status: Option<ExitStatus>) -> Cause {
+        let ending = self.ending(status);
+        let cause = ending.cause();
+        self.port.tell(Event::Ended(ending));
+        cause
     }
 
     /// Relays between worker and agent until the worker exits or has to be killed.
@@ -130,6 +93,7 @@ impl Supervisor {
             tokio::select! {
                 heard = self.child.listen() => match heard {
                     Heard::Message(said) => {
+                        self.timeline.note(&said);
                         if matches!(said, Said::Finished(_)) {
                             limit = limit.min(Instant::now() + EXIT_LIMIT);
                         }

@@ -1,9 +1,9 @@
 //! The workers here are shell scripts.
 
-use std::{fs, thread};
+use std::{fs, process::Command, thread};
 
 use fleetmark_kernels::{
-    job::{Cell, Stop},
+    job::{Cell, Site, Stop},
     measurement::Measurement,
 };
 use rustix::process::{Pid, kill_process};
@@ -72,14 +72,10 @@ impl Worker {
             timeout,
             site: Site::default(),
         };
-        let assignment = Assignment {
-            job,
-            grouped: false,
-            near_cpus: Vec::new(),
-        };
         let (sender, events) = mpsc::unbounded_channel();
         let (orders, port) = Port::open(WorkerId(1), sender);
-        tokio::spawn(supervise(command, assignment, port));
+        let child = Child::start(command, &job).unwrap();
+        tokio::spawn(supervise(child, job, port));
         Self { orders, events }
     }
 
@@ -233,12 +229,4 @@ async fn garbage_on_the_socket_is_an_error() {
         let (_, ending) = Worker::script(&[garbage], AMPLE).end().await;
         assert_ending(&ending, Cause::Error, "unreadable message");
     }
-}
-
-#[tokio::test]
-async fn a_worker_that_cannot_start_is_an_error() {
-    let (_, ending) = Worker::start(Command::new("/no/such/program"), AMPLE)
-        .end()
-        .await;
-    assert_ending(&ending, Cause::Error, "cannot start a worker");
 }

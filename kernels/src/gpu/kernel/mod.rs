@@ -24,6 +24,7 @@ static SETUP: Setup = Setup {
     holds_network: false,
     typical_setup_ms: 1000,
     typical_cell_ms: 100,
+    warm_up: None,
     check: |survey| permit(survey.allows_user_kernels).and_then(|()| survey.require_gpu()),
     run: |job, crew| {
         permit(job.site.allow_user_kernels).map_err(Stop::Skipped)?;
