@@ -90,7 +90,7 @@ impl Site {
             ("slurm.conf", &*text),
             ("topology.conf", TOPOLOGY),
             ("gres.conf", GPUS),
-            ("munge.key", &"a key for this test's munged and no other"),
+            ("munge.key", "a key for this test's munged and no other"),
         ] {
             fs::write(self.file(name), text).unwrap();
             fs::set_permissions(self.file(name), PermissionsExt::from_mode(0o600)).unwrap();
