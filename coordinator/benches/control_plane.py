@@ -241,11 +241,14 @@ def barrier(programs: Programs) -> None:
     turns = []
     with serving(programs) as coordinator:
         access = coordinator.state / "agent.access"
-        with started(programs.wire, "barrier", access, "10000") as agents:
-            assert agents.stdout
+        with (
+            started(programs.wire, "barrier", access, "a", "10000") as a,
+            started(programs.wire, "barrier", access, "b", "10000") as b,
+        ):
+            assert a.stdout and b.stdout
             for _ in range(5):
                 coordinator.call("submit --bench tcp.latency --wait-for 2")
-                waits = [float(agents.stdout.readline()) for _ in range(2)]
+                waits = [float(said.readline()) for said in (a.stdout, b.stdout)]
                 turns.append((max(waits), echo(programs, 1, 1)[1]))
     wait, round_trip = (statistics.median(column) for column in zip(*turns))
     judge("us a barrier", wait)

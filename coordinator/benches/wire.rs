@@ -2,7 +2,7 @@
 //!
 //!     wire serve ACCESS                       echoes, and writes ACCESS
 //!     wire echo ACCESS CONNECTIONS SECONDS    prints messages a second, and the median round trip in us
-//!     wire barrier ACCESS EXCHANGES           is two agents; prints each job's median barrier in us
+//!     wire barrier ACCESS NAME EXCHANGES      is an agent; prints each job's median barrier in us
 
 use std::{
     env,
@@ -57,9 +57,10 @@ fn main() -> anyhow::Result<()> {
             };
             runtime?.block_on(echo)
         }
-        ["barrier", access, exchanges] => one_thread
-            .build()?
-            .block_on(barrier(access.into(), exchanges.parse()?)),
+        ["barrier", access, name, exchanges] => {
+            let agent = barrier(access.into(), name, exchanges.parse()?);
+            one_thread.build()?.block_on(agent)
+        }
         _ => bail!("control_plane.py runs this"),
     }
 }
@@ -174,26 +175,24 @@ impl Workers for Meeting {
     }
 }
 
-async fn barrier(access_file: PathBuf, exchanges: usize) -> anyhow::Result<()> {
+async fn barrier(access_file: PathBuf, name: &str, exchanges: usize) -> anyhow::Result<()> {
     let offer = |benchmark| Offer {
         benchmark: Some(benchmark),
         unavailable: String::new(),
     };
-    let agent = |name: &str| {
-        let hello = Hello {
-            name: name.into(),
-            offers: modelled::catalogue().into_iter().map(offer).collect(),
-            simulated: true,
-            ..Hello::default()
-        };
-        modelled::run(
-            hello,
-            access_file.clone(),
-            Meeting(exchanges),
-            std::future::pending(),
-        )
+    let hello = Hello {
+        name: name.into(),
+        offers: modelled::catalogue().into_iter().map(offer).collect(),
+        simulated: true,
+        ..Hello::default()
     };
-    tokio::try_join!(agent("a"), agent("b")).map(drop)
+    modelled::run(
+        hello,
+        access_file,
+        Meeting(exchanges),
+        std::future::pending(),
+    )
+    .await
 }
 
 fn median_us(mut times: Vec<Duration>) -> f64 {

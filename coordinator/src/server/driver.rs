@@ -1,25 +1,26 @@
 //! The one task that owns the engine: it feeds it events and the time, and carries out its actions.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use anyhow::anyhow;
-use fleetmark_proto::v1::CoordinatorMessage;
+use fleetmark_proto::v1::coordinator_message::Kind;
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
 };
 use tonic::Status;
 
-use super::{review::Reviewer, storage::Storage};
-use crate::engine::{Action, Engine, Event, Fleet, LinkId, Refusal};
+use super::{
+    links::{Links, Outgoing},
+    review::Reviewer,
+    storage::Storage,
+};
+use crate::engine::{Action, Engine, Event, Fleet, LinkId};
 
 const TICK: Duration = Duration::from_millis(100);
 /// If we were frozen ourselves, that is no reason to think that every agent went silent.
 const LONGEST_STEP: Duration = Duration::from_millis(500);
 const QUEUED_INPUTS: usize = 1024;
-
-/// The way to one agent.
-pub type Outgoing = mpsc::Sender<tonic::Result<CoordinatorMessage>>;
 
 #[expect(clippy::large_enum_variant, reason = "nearly every input is an event")]
 pub enum Input {
@@ -76,7 +77,7 @@ pub async fn drive(
     storage: Storage,
     mut reviewer: Reviewer,
 ) -> anyhow::Error {
-    let mut links: HashMap<LinkId, Outgoing> = HashMap::new();
+    let mut links = Links::default();
     let mut ticks = tokio::time::interval(TICK);
     let (mut now, mut last_reading) = (Duration::ZERO, Instant::now());
     loop {
@@ -89,7 +90,7 @@ pub async fn drive(
             None => return anyhow!("the engine has nobody left to hear from"),
             Some(Input::Event(event)) => event,
             Some(Input::Open(link, outgoing)) => {
-                links.insert(link, outgoing);
+                links.open(link, outgoing);
                 continue;
             }
             Some(Input::Ask(look)) => {
@@ -98,53 +99,29 @@ pub async fn drive(
             }
         };
         match &event {
-            Event::Closed(link) => drop(links.remove(link)),
-            Event::Message(link, _) if !links.contains_key(link) => continue,
+            Event::Closed(link) => links.remove(*link),
+            Event::Message(link, _) if !links.is_open(*link) => continue,
             _ => {}
         }
         let reading = Instant::now();
         now += (reading - last_reading).min(LONGEST_STEP);
         last_reading = reading;
         let is_tick = matches!(event, Event::Tick);
+        let is_commit = matches!(event, Event::Stored(_));
         for action in engine.handle(now, event) {
-            carry_out(action, &mut links, &storage, &mut reviewer);
+            match action {
+                Action::Store(run, change) => storage.change(run, change),
+                Action::Review { run, may_retest } => reviewer.review(run, may_retest),
+                Action::Send(link, forget @ Kind::Forget(_)) if is_commit => {
+                    links.send_later(link, forget)
+                }
+                Action::Send(link, message) => links.send(link, message),
+                Action::Close(link, refusal) => links.close(link, refusal),
+            }
         }
         // Ticks go first, so slow ones in a row would keep every agent from being heard.
         if is_tick {
             ticks.reset();
-        }
-    }
-}
-
-fn carry_out(
-    action: Action,
-    links: &mut HashMap<LinkId, Outgoing>,
-    storage: &Storage,
-    reviewer: &mut Reviewer,
-) {
-    match action {
-        Action::Store(run, change) => storage.change(run, change),
-        Action::Review { run, may_retest } => reviewer.review(run, may_retest),
-        Action::Send(link, kind) => {
-            let message = Ok(CoordinatorMessage { kind: Some(kind) });
-            // An agent that has stopped reading must not hold up the rest. Cut off, it falls
-            // silent, and catches up when it connects again.
-            if links
-                .get(&link)
-                .is_some_and(|outgoing| outgoing.try_send(message).is_err())
-            {
-                links.remove(&link);
-            }
-        }
-        Action::Close(link, refusal) => {
-            let status = match refusal {
-                Refusal::NameTaken(reason) => Status::already_exists(reason),
-                Refusal::Invalid(reason) => Status::invalid_argument(reason),
-                Refusal::Stale => Status::unavailable("the coordinator lost touch with this agent"),
-            };
-            if let Some(outgoing) = links.remove(&link) {
-                let _ = outgoing.try_send(Err(status));
-            }
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod agents;
 mod driver;
+mod links;
 mod resume;
 mod review;
 mod runs;
