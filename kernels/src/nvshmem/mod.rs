@@ -70,7 +70,9 @@ fn check(survey: &Survey) -> Result<(), String> {
 fn run(job: &Job, crew: &mut dyn Crew) -> Result<(), Stop> {
     let mut pairing = Pairing::open(job, crew)?;
     crew.line_up()?;
-    for cell in &job.cells {
+    // One direction at a time, since two PEs on one GPU pay for each change of turn.
+    let from = |rank| job.cells.iter().filter(move |cell| cell.from_rank == rank);
+    for cell in from(0).chain(from(1)) {
         crew.working_on(Some(cell.id));
         let ours = cell.from_rank == job.rank;
         let request = request::read(cell).and_then(|request| match request.obstacle(&pairing) {

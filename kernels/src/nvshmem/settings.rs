@@ -31,6 +31,10 @@ const MUST_AGREE: [&str; 9] = [
     "IB_ENABLE_IBGDA",
 ];
 
+/// CUDA's work queues to the GPU. With one in place of eight, a context is made and ended in half
+/// the time. A pairing has one stream, and NVSHMEM's own transports queue nothing behind it.
+const QUEUES: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+
 /// Values by name, without the prefix.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settings(BTreeMap<String, String>);
@@ -107,11 +111,23 @@ impl Settings {
     /// Puts them in the environment. Once a C library has started a thread, call it only with the
     /// names of an earlier call.
     pub fn export(&self) {
-        for (name, value) in &self.0 {
+        let ours = (self.0.iter()).map(|(name, value)| (format!("{PREFIX}{name}"), value.as_str()));
+        let one_queue = self.needs_one_queue() && env::var_os(QUEUES).is_none();
+        for (name, value) in ours.chain(one_queue.then(|| (QUEUES.to_owned(), "1"))) {
             // SAFETY: a job has a process of its own, and Rust's threads lock the environment.
             // For a name that is there, glibc swaps one pointer and frees nothing.
-            unsafe { env::set_var(format!("{PREFIX}{name}"), value) };
+            unsafe { env::set_var(name, value) };
         }
+    }
+
+    /// UCX and libfabric may have streams of their own, which must not wait for our kernel.
+    fn needs_one_queue(&self) -> bool {
+        let is_its_own = |name: &str| {
+            ["ibrc", "ibdevx", "none"]
+                .iter()
+                .any(|own| own.eq_ignore_ascii_case(name))
+        };
+        self.get("REMOTE_TRANSPORT").is_none_or(is_its_own)
     }
 
     /// The first setting in which two PEs must not differ but do, with the two values.
@@ -137,6 +153,7 @@ mod tests {
         let ibgda = Settings::of(&[]).filled_in("ibgda", "eth1", false);
         assert_eq!(ibgda.get("IB_ENABLE_IBGDA"), Some("1"));
         assert_eq!(ibgda.get("REMOTE_TRANSPORT"), None);
+        assert!(ibgda.needs_one_queue() && !proxy.needs_one_queue());
     }
 
     #[test]
