@@ -1,8 +1,11 @@
 //! An agent whose workers are a model. Its link and its ledger are the real ones.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use fleetmark_proto::v1::{Cause, Ending, Hello, Measured, Start};
+use fleetmark_proto::{
+    Access,
+    v1::{Cause, Ending, Hello, Measured, Start},
+};
 use tokio::time::{Instant, sleep_until};
 
 use crate::{
@@ -28,14 +31,14 @@ pub enum Script {
     Ends(Cause, String),
 }
 
-/// Works for the coordinator of the access file until `stop` resolves.
+/// Works for a coordinator until `stop` resolves.
 pub async fn run(
     hello: Hello,
-    access_file: PathBuf,
+    access: Access,
     workers: impl Workers,
     stop: impl Future<Output = ()>,
 ) -> anyhow::Result<()> {
-    let dialer = Dialer::new(Credentials::File(Some(access_file)), None);
+    let dialer = Dialer::new(Credentials::Given(access), None);
     Ok(Agent::new(hello, workers).run(dialer, stop).await?)
 }
 

@@ -55,7 +55,7 @@ def started(*words: str | Path) -> Iterator[subprocess.Popen[str]]:
 
 
 def wait_until(is_so: Callable[[], bool], pause: float = 0.05) -> None:
-    deadline = time.monotonic() + 3600
+    deadline = time.monotonic() + 300
     while not is_so():
         assert time.monotonic() < deadline, "gave up waiting"
         time.sleep(pause)
@@ -142,7 +142,9 @@ def fleet(programs: Programs, **keys: float) -> Iterator[tuple[Coordinator, floa
         file.write_text("".join(f"{key} = {value}\n" for key, value in keys.items()))
         before = time.monotonic()
         with started(programs.coordinator, "internal-fleet", file, access):
-            wait_until(lambda: len(idle(coordinator)) == keys["nodes"], pause=0.5)
+            # Asking a crowd's coordinator for its agents is itself work.
+            pause = keys["nodes"] / 2048
+            wait_until(lambda: len(idle(coordinator)) == keys["nodes"], pause)
             yield coordinator, time.monotonic() - before
 
 

@@ -6,7 +6,7 @@
 
 use std::{
     env,
-    path::{Path, PathBuf},
+    path::Path,
     pin::Pin,
     time::{Duration, Instant},
 };
@@ -58,7 +58,7 @@ fn main() -> anyhow::Result<()> {
             runtime?.block_on(echo)
         }
         ["barrier", access, name, exchanges] => {
-            let agent = barrier(access.into(), name, exchanges.parse()?);
+            let agent = barrier(access.as_ref(), name, exchanges.parse()?);
             one_thread.build()?.block_on(agent)
         }
         _ => bail!("control_plane.py runs this"),
@@ -175,7 +175,7 @@ impl Workers for Meeting {
     }
 }
 
-async fn barrier(access_file: PathBuf, name: &str, exchanges: usize) -> anyhow::Result<()> {
+async fn barrier(access_file: &Path, name: &str, exchanges: usize) -> anyhow::Result<()> {
     let offer = |benchmark| Offer {
         benchmark: Some(benchmark),
         unavailable: String::new(),
@@ -188,7 +188,7 @@ async fn barrier(access_file: PathBuf, name: &str, exchanges: usize) -> anyhow::
     };
     modelled::run(
         hello,
-        access_file,
+        Access::find(Role::Agent, Some(access_file))?,
         Meeting(exchanges),
         std::future::pending(),
     )

@@ -19,6 +19,9 @@ use tonic::{
 pub const SERVER_NAME: &str = "fleetmark";
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A coordinator that a whole fleet has dialled at once takes them in turn. Whoever gave up and
+/// dialled again would only lengthen the queue.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
 const KEEPALIVE: Duration = Duration::from_secs(15);
 
 /// Who a token lets in.
@@ -135,7 +138,7 @@ impl Access {
         let tls = ClientTlsConfig::new()
             .ca_certificate(Certificate::from_pem(&self.certificate))
             .domain_name(SERVER_NAME)
-            .timeout(CONNECT_TIMEOUT);
+            .timeout(HANDSHAKE_TIMEOUT);
         Endpoint::from_shared(format!("https://{}", self.address))?
             .tls_config(tls)?
             .connect_timeout(CONNECT_TIMEOUT)

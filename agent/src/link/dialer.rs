@@ -15,7 +15,7 @@ use super::{Link, explain};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 /// For one try, from reading the access file to the Welcome.
-const TRY_LIMIT: Duration = Duration::from_secs(15);
+const TRY_LIMIT: Duration = Duration::from_secs(35);
 /// A restarted agent's name is taken until the coordinator gives its old stream up.
 const NAME_PATIENCE: Duration = Duration::from_secs(30);
 

@@ -195,7 +195,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Export(export) => export.execute().await?,
         Command::Delete(delete) => delete.execute().await?,
         #[cfg(target_os = "linux")]
-        Command::Fleet(fleet) => fleet.execute().await,
+        Command::Fleet(fleet) => fleet.execute().await?,
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {
             let agents = Client::connect(at).await?.agents().await?;

@@ -159,10 +159,9 @@ impl Attempt {
         if arrive.exchange != self.exchange || arrive.payload.len() > MAX_PAYLOAD_BYTES {
             return false;
         }
-        let is_new = self.participants[rank]
-            .arrived
-            .replace(arrive.payload)
-            .is_none();
+        // A copy, since the payload is a slice that keeps its stream's whole buffer alive.
+        let payload = Bytes::copy_from_slice(&arrive.payload);
+        let is_new = self.participants[rank].arrived.replace(payload).is_none();
         is_new
             && self.aborted_at.is_none()
             && self.participants.iter().all(|seat| seat.arrived.is_some())

@@ -135,7 +135,7 @@ impl Server {
             .add_service(InterceptedService::new(runs, Gate::new(Role::User, &user)));
         tasks.spawn(async move {
             let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
-            let incoming = incoming.then(pause_after_error);
+            let incoming = incoming.then(pace);
             let error = router.serve_with_incoming(incoming).await.err();
             error
                 .map_or_else(|| anyhow!("the socket closed"), Into::into)
@@ -203,8 +203,11 @@ async fn listen(address: &str) -> anyhow::Result<TcpListener> {
     Ok(listener)
 }
 
-/// With no file descriptor left, accepting fails at once and would be tried in a busy loop.
-async fn pause_after_error<T>(accepted: std::io::Result<T>) -> std::io::Result<T> {
+/// Holds back the next connection while there is other work, so that a crowd of handshakes cannot
+/// starve the heartbeats of the agents that have joined.
+async fn pace<T>(accepted: std::io::Result<T>) -> std::io::Result<T> {
+    tokio::task::yield_now().await;
+    // With no file descriptor left, accepting fails at once and would be tried in a busy loop.
     if let Err(error) = &accepted
         && error.kind() != std::io::ErrorKind::ConnectionAborted
     {

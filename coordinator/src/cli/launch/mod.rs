@@ -114,7 +114,9 @@ impl Launcher {
         let access_file = Role::Agent.access_file(state);
         match &self.origin {
             Origin::Local(count) => local::start(*count, &self.site, &access_file, &mut agents)?,
-            Origin::Simulated(fleet) => simulated::start(fleet, &access_file, &mut agents),
+            Origin::Simulated(fleet) => {
+                simulated::start(fleet, &server.access(Role::Agent), &mut agents)
+            }
             Origin::Slurm(allocation) => allocation.start(server, &self.site, &mut agents)?,
             Origin::Mpi(rank) => mpi::start(rank, server, &self.site, &mut agents),
         }

@@ -7,6 +7,7 @@ use std::{
 
 use clap::Args;
 use fleetmark_agent::modelled::{self, Modelled};
+use fleetmark_proto::{Access, Role};
 
 use super::Agents;
 use crate::{plan::written::read_text, simulated::Fleet, view::say};
@@ -19,18 +20,14 @@ pub fn fleet(text: &str) -> Result<Arc<Fleet>, String> {
     fleet.map(Arc::new).map_err(|error| format!("{error:#}"))
 }
 
-pub fn start(fleet: &Arc<Fleet>, access_file: &Path, agents: &mut Agents) {
+pub fn start(fleet: &Arc<Fleet>, access: &Access, agents: &mut Agents) {
     // A dead node has no agent to wait for.
     agents.count = 0;
     for hello in fleet.hellos() {
-        let (name, access_file, model) = (
-            hello.name.clone(),
-            access_file.into(),
-            Modelled(fleet.clone()),
-        );
+        let (name, access, model) = (hello.name.clone(), access.clone(), Modelled(fleet.clone()));
         agents.count += 1;
         agents.keep(|keeper| async move {
-            if let Err(error) = modelled::run(hello, access_file, model, keeper.dismissed()).await {
+            if let Err(error) = modelled::run(hello, access, model, keeper.dismissed()).await {
                 say(&format!("The agent {name} has stopped: {error:#}"));
                 keeper.exited(name);
             }
@@ -47,9 +44,11 @@ pub struct Apart {
 }
 
 impl Apart {
-    pub async fn execute(self) {
+    pub async fn execute(self) -> anyhow::Result<()> {
+        let access = Access::find(Role::Agent, Some(&self.access))?;
         let mut agents = Agents::new(0);
-        start(&self.fleet, &self.access, &mut agents);
+        start(&self.fleet, &access, &mut agents);
         while agents.keepers.join_next().await.is_some() {}
+        Ok(())
     }
 }
