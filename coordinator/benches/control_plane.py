@@ -229,13 +229,14 @@ def rails(programs: Programs) -> None:
 
 
 def crowd(programs: Programs) -> None:
-    """4,096 agents of 8 GPUs join at once, and finish --pairs quick"""
-    with fleet(programs, nodes=4096, gpus=8) as (coordinator, joining):
-        judge("seconds to join", joining, 30)
-        run = coordinator.measure(f"{ONE_SPEC} --pairs quick")
-        judge(f"seconds for {run['coverage']['ok']:,} cells", seconds(run))
-        judge("agents that are not idle after it", 4096 - len(idle(coordinator)), 0)
-        judge("MiB", coordinator.peak_mib(), 512)
+    """4,096 agents join at once, and finish --pairs quick"""
+    for gpus in (1, 8):
+        with fleet(programs, nodes=4096, gpus=gpus) as (coordinator, joining):
+            judge(f"seconds to join, with {gpus} GPUs each", joining, 30)
+            run = coordinator.measure(f"{ONE_SPEC} --pairs quick")
+            judge(f"seconds for {run['coverage']['ok']:,} cells", seconds(run))
+            judge("MiB", coordinator.peak_mib(), 512)
+            judge("agents that are not idle after it", 4096 - len(idle(coordinator)), 0)
 
 
 def barrier(programs: Programs) -> None:
@@ -273,9 +274,9 @@ def pacing(programs: Programs) -> None:
 
 
 def reading(programs: Programs) -> None:
-    """Reading and deleting a run of 10 million cells"""
-    with fleet(programs, nodes=1024, gpus=1) as (coordinator, _):
-        plan = FIVE_SPECS.replace("uint64", "uint32,uint64")
+    """Reading and deleting 10 million cells: every atomic between 448 one-GPU agents"""
+    with fleet(programs, nodes=448, gpus=1) as (coordinator, _):
+        plan = "--bench nvshmem.atomic --param op=all --param type=all"
         judge("cells", coordinator.measure(plan)["coverage"]["ok"])
         for words in (
             "show",

@@ -6,6 +6,7 @@ use fleetmark_proto::{
     Access, AccessError, Role,
     v1::{Hello, Welcome},
 };
+use rustls::{NamedGroup, crypto::ring};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 use tracing::{info, warn};
@@ -96,6 +97,7 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(credentials: Credentials, address: Option<String>) -> Self {
+        prefer_quick_key_exchange();
         Self {
             credentials,
             address,
@@ -153,4 +155,13 @@ impl Dialer {
         info!("joined the coordinator at {}", access.address);
         Ok(joined)
     }
+}
+
+/// A whole fleet may dial at once, and P-384, which rustls offers first, costs its coordinator a
+/// millisecond more for each agent.
+fn prefer_quick_key_exchange() {
+    let mut provider = ring::default_provider();
+    (provider.kx_groups).sort_by_key(|group| group.name() != NamedGroup::X25519);
+    // It fails only if there is a default already.
+    let _ = provider.install_default();
 }

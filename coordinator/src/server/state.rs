@@ -60,9 +60,12 @@ impl StateFolder {
         let (key_file, certificate_file) =
             (self.path.join("key.pem"), self.path.join("certificate.pem"));
         if !(key_file.exists() && certificate_file.exists()) {
-            let made = rcgen::generate_simple_self_signed([SERVER_NAME.to_owned()])?;
-            self.write_private(&key_file, &made.signing_key.serialize_pem())?;
-            self.write_private(&certificate_file, &made.cert.pem())?;
+            // The default, P-384, makes every handshake several times slower.
+            let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+            let certificate =
+                rcgen::CertificateParams::new([SERVER_NAME.to_owned()])?.self_signed(&key)?;
+            self.write_private(&key_file, &key.serialize_pem())?;
+            self.write_private(&certificate_file, &certificate.pem())?;
         }
         let read = |path: &Path| {
             fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
