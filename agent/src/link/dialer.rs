@@ -160,6 +160,7 @@ impl Dialer {
 /// A whole fleet may dial at once, and P-384, which rustls offers first, costs its coordinator a
 /// millisecond more for each agent.
 fn prefer_quick_key_exchange() {
+    #[allow(deprecated, reason = "it is the provider that tonic uses")]
     let mut provider = ring::default_provider();
     (provider.kx_groups).sort_by_key(|group| group.name() != NamedGroup::X25519);
     // It fails only if there is a default already.
