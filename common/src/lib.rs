@@ -10,4 +10,11 @@ pub mod plan;
 pub mod service;
 pub mod view;
 
+use std::time::UNIX_EPOCH;
+
 use fleetmark_proto::{check_node_name, v1};
+
+/// The present time, as a run records it.
+pub fn unix_ms() -> u64 {
+    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+}

@@ -7,9 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::{inventory::PcieLink, stats::Stats};
 
 /// How one cell ended.
+#[doc(hidden)]
 pub type Outcome = Result<Measurement, Miss>;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct Measurement {
     /// The benchmark's headline statistic, in its unit.
     pub value: f64,
@@ -27,6 +29,7 @@ pub struct Measurement {
 
 /// What one end of a measurement used.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct End {
     /// The device that carried the data.
     pub nic: Option<String>,
@@ -37,6 +40,7 @@ pub struct End {
 
 /// What may explain a GPU's result. `None` is what could not be read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[doc(hidden)]
 pub struct GpuConditions {
     pub sm_clock_mhz: Option<u32>,
     pub memory_clock_mhz: Option<u32>,
@@ -53,6 +57,7 @@ pub struct GpuConditions {
 
 /// The kernels that one worker launched.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Profile {
     /// `cupti`, `events` or `host`.
     pub backend: String,
@@ -62,6 +67,7 @@ pub struct Profile {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct KernelTotals {
     pub name: String,
     pub count: u64,
@@ -71,6 +77,7 @@ pub struct KernelTotals {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct KernelLaunch {
     /// An index into the profile's kernels.
     pub kernel: usize,

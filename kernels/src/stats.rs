@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// A summary of samples, in their unit.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub struct Stats {
     pub count: usize,
     pub min: f64,

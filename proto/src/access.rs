@@ -51,6 +51,7 @@ pub fn default_state_dir() -> Result<PathBuf, AccessError> {
 
 /// Why a coordinator cannot be reached.
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum AccessError {
     #[error("there is no home folder to keep state in: pass --state or --access")]
     NoHome,
@@ -114,6 +115,7 @@ impl Access {
     }
 
     /// Replaces `path` in one step with a file that only its owner can read.
+    #[doc(hidden)]
     pub fn save(&self, path: &Path) -> io::Result<()> {
         let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
         file.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())?;

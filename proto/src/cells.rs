@@ -6,6 +6,7 @@ use crate::v1::{Coverage, Endpoint, Failure, Gpu, Layout, Measurement, Node, Run
 
 impl Measurement {
     /// A cell that ended with no value, and did not fail.
+    #[doc(hidden)]
     pub fn missing(status: Status, reason: impl Into<String>) -> Self {
         Self {
             status: status.into(),
@@ -15,6 +16,7 @@ impl Measurement {
     }
 
     /// A cell that failed.
+    #[doc(hidden)]
     pub fn failed(failure: Failure, reason: impl Into<String>) -> Self {
         Self {
             failure: failure.into(),

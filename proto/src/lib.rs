@@ -1,4 +1,7 @@
 //! Fleetmark's wire: the generated gRPC code, and the access file that opens a secure channel.
+//!
+//! Items that are hidden from this documentation serve Fleetmark's own programs, and may change in
+//! any release.
 
 mod access;
 mod cells;

@@ -1,11 +1,8 @@
 //! A run on this node: its stages in order, and one job at a time.
 
-use std::{
-    collections::BTreeMap,
-    time::{Instant, UNIX_EPOCH},
-};
+use std::{collections::BTreeMap, time::Instant};
 
-use fleetmark_common::plan;
+use fleetmark_common::{plan, unix_ms};
 use fleetmark_proto::v1::{
     CellResult, Coverage, Endpoint, JobProfile, Layout, Run, RunState, Scope, Stage, Start,
 };
@@ -125,8 +122,4 @@ fn coverage(results: &[CellResult]) -> Coverage {
         *coverage.of(measurement.status()) += 1;
     }
     coverage
-}
-
-fn unix_ms() -> u64 {
-    UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
 }

@@ -12,7 +12,7 @@ pub mod tuning;
 mod values;
 pub mod written;
 
-use std::{collections::HashSet, time::Duration};
+use std::{collections::HashSet, str::FromStr, time::Duration};
 
 use crate::v1::{Benchmark, Plan, Selection, Spec};
 
@@ -167,6 +167,14 @@ fn scopes(benchmark: &str) -> impl Iterator<Item = &str> {
         .match_indices('.')
         .map(|(dot, _)| &benchmark[..dot]);
     families.chain([benchmark])
+}
+
+/// Splits `NODE` or `NODE:GPU` into the name, unchecked, and the number.
+pub fn split_endpoint<N: FromStr>(text: &str) -> (&str, Result<Option<N>, N::Err>) {
+    match text.split_once(':') {
+        Some((node, gpu)) => (node, gpu.parse().map(Some)),
+        None => (text, Ok(None)),
+    }
 }
 
 /// Splits `BENCHMARK.NAME` into the benchmark or family, if there is one, and the name.

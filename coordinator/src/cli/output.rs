@@ -1,11 +1,24 @@
 //! Printing a run.
 
 use anyhow::ensure;
+use clap::Args;
 use fleetmark_proto::v1::Layout;
 
 use super::{exit::Exit, source::Source};
 use crate::view::{self, Screen, Trace, TraceArg};
 pub use crate::view::{Output, say};
+
+/// What `run` and `submit` print
+#[derive(Args)]
+pub struct PrintArgs {
+    /// Print the jobs and rounds, and run nothing
+    #[arg(long, conflicts_with = "trace")]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub output: Output,
+    #[command(flatten)]
+    pub trace: TraceArg,
+}
 
 /// Where a run goes once it is to be printed.
 pub struct Printer {
@@ -30,6 +43,13 @@ impl Printer {
             "run {id} has no trace, since it was not submitted with --profile"
         );
         Ok(())
+    }
+
+    /// Prints what a run would do.
+    pub fn preview(self, layout: &Layout) -> anyhow::Result<Exit> {
+        self.output
+            .print(|out, format| view::preview(out, format, layout))?;
+        Ok(Exit::Complete)
     }
 
     /// Prints a run with its results, and gives the status that it earns.

@@ -20,7 +20,7 @@ use super::{
     follow,
     interrupt::Interrupt,
     launch::{AgentArgs, Agents},
-    output::{Output, Printer, say},
+    output::{PrintArgs, Printer, say},
     report,
     request::{PlanArgs, Request, duration},
     serve,
@@ -30,7 +30,7 @@ use super::{
 use crate::{
     report::Destination,
     server::{Options, Server},
-    view::{self, Progress, TraceArg},
+    view::Progress,
 };
 
 /// With the agents' own limit, these leave time to print inside an interrupt's grace.
@@ -45,13 +45,8 @@ pub struct Run {
     /// Also write the run as an HTML page [default with --slurm: fleetmark-JOB.html]
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     report: Option<PathBuf>,
-    /// Print the jobs and rounds, and run nothing
-    #[arg(long, conflicts_with = "trace")]
-    dry_run: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    trace: TraceArg,
+    print: PrintArgs,
     #[command(flatten)]
     pub agents: AgentArgs,
     /// How long an agent may be out of touch before its cells count as lost
@@ -70,12 +65,17 @@ enum Outcome {
 impl Run {
     pub async fn execute(self) -> anyhow::Result<Exit> {
         let mut request = self.plan.resolve()?;
-        let printer = Printer::open(self.output, self.trace)?;
+        let PrintArgs {
+            dry_run,
+            output,
+            trace,
+        } = self.print;
+        let printer = Printer::open(output, trace)?;
         request.plan.profile |= printer.needs_profile();
         let state = self.state.map_or_else(default_state_dir, Ok)?;
         let launcher = self.agents.launcher().await?;
         let page = self.report.or(launcher.default_report().map(Into::into));
-        let page = page.filter(|_| !self.dry_run);
+        let page = page.filter(|_| !dry_run);
         if let Some(path) = &page {
             let is_stdout = matches!(Destination::open(path)?, Destination::Stdout);
             ensure!(
@@ -98,7 +98,7 @@ impl Run {
         let closing_time = launcher.closing_time();
 
         let outcome = tokio::select! {
-            outcome = measure(&state, request, self.dry_run, closing_time, &agents, &mut interrupt) => outcome,
+            outcome = measure(&state, request, dry_run, closing_time, &agents, &mut interrupt) => outcome,
             error = supervise(&mut server, &agents) => Err(error),
         };
         agents.stop().await;
@@ -114,11 +114,7 @@ impl Run {
                 }
                 Ok(exit)
             }
-            Outcome::Previewed(layout) => {
-                self.output
-                    .print(|out, format| view::preview(out, format, &layout))?;
-                Ok(Exit::Complete)
-            }
+            Outcome::Previewed(layout) => printer.preview(&layout),
         }
     }
 }

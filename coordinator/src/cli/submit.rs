@@ -11,12 +11,12 @@ use super::{
     exit::Exit,
     follow,
     interrupt::Interrupt,
-    output::{Output, Printer, say},
+    output::{PrintArgs, Printer, say},
     request::{PlanArgs, Request},
 };
 use crate::{
     layout,
-    view::{self, TraceArg},
+    view::{self, words},
 };
 
 /// A shorter wait for agents is not worth a word.
@@ -27,13 +27,8 @@ pub struct Submit {
     /// Print the run's number and leave it going
     #[arg(long, conflicts_with_all = ["dry_run", "trace"])]
     detach: bool,
-    /// Print the jobs and rounds, and run nothing
-    #[arg(long, conflicts_with = "trace")]
-    dry_run: bool,
     #[command(flatten)]
-    output: Output,
-    #[command(flatten)]
-    trace: TraceArg,
+    print: PrintArgs,
     #[command(flatten)]
     plan: PlanArgs,
     #[command(flatten)]
@@ -43,24 +38,25 @@ pub struct Submit {
 impl Submit {
     pub async fn execute(self) -> anyhow::Result<Exit> {
         let Request { mut plan, wait } = self.plan.resolve()?;
-        let printer = Printer::open(self.output, self.trace)?;
+        let PrintArgs {
+            dry_run,
+            output,
+            trace,
+        } = self.print;
+        let printer = Printer::open(output, trace)?;
         plan.profile |= printer.needs_profile();
         let mut client = Client::connect(self.remote).await?;
         if plan.wanted_agents > 0 {
             wait_for_agents(&mut client, wait, |agents| awaited(&plan, agents)).await?;
         }
-        if self.dry_run {
-            let layout = client.preview(&plan).await?;
-            self.output
-                .print(|out, format| view::preview(out, format, &layout))?;
-            return Ok(Exit::Complete);
+        if dry_run {
+            return printer.preview(&client.preview(&plan).await?);
         }
         // Caught from here on, so that the user always learns of a run that has begun.
         let interrupt = Interrupt::catch()?;
         let run = client.submit(&plan).await?;
         if self.detach {
-            self.output
-                .print(|out, format| view::run_status(out, format, &run))?;
+            output.print(|out, format| view::run_status(out, format, &run))?;
             return Ok(Exit::Complete);
         }
         follow::and_print(client, run.id, interrupt, printer).await
@@ -96,8 +92,7 @@ pub async fn wait_for_agents(
     loop {
         let agents = match awaited(&client.agents().await?) {
             0 => return Ok(()),
-            1 => "1 agent".to_owned(),
-            count => format!("{count} agents"),
+            count => words::counted(count as u64, "agent"),
         };
         let waited = start.elapsed();
         if waited >= limit {

@@ -21,6 +21,8 @@ impl RunService {
         request: SubmitRequest,
     ) -> tonic::Result<(Layout, Option<Inheritance>)> {
         let plan = request.plan.unwrap_or_default();
+        // Ahead of the layout's own check: a resumed plan gets none, and the engine must not be
+        // asked about nodes without limit.
         plan::check(&plan).map_err(|error| Status::invalid_argument(error.to_string()))?;
         if plan.resume != 0 {
             let (layout, inheritance) = self.inherit(plan).await?;

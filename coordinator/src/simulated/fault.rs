@@ -4,7 +4,7 @@ use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 
 use super::{Fabric, Fleet};
-use crate::schedule::Place;
+use crate::{plan::split_endpoint, schedule::Place};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -177,16 +177,12 @@ impl FaultText {
 
 /// Splits `NAME` or `NAME:GPU`.
 fn with_position<'a>(text: &'a str, fleet: &Fleet) -> anyhow::Result<(&'a str, Option<usize>)> {
-    let Some((name, position)) = text.split_once(':') else {
-        return Ok((text, None));
-    };
+    let (name, position) = split_endpoint::<usize>(text);
     let gpus = fleet.description.gpus;
-    let position = position.parse().ok().filter(|&position| position < gpus);
-    ensure!(
-        position.is_some(),
-        "{text:?} names no GPU: a node has {gpus}, numbered from 0"
-    );
-    Ok((name, position))
+    match position {
+        Ok(position) if position.is_none_or(|position| position < gpus) => Ok((name, position)),
+        _ => bail!("{text:?} names no GPU: a node has {gpus}, numbered from 0"),
+    }
 }
 
 fn place(text: &str, fleet: &Fleet) -> anyhow::Result<Place> {

@@ -3,9 +3,9 @@
 use std::{
     collections::{HashMap, hash_map::Entry},
     path::Path,
-    time::{SystemTime, UNIX_EPOCH},
 };
 
+use fleetmark_common::unix_ms;
 use fleetmark_proto::v1::{Layout, Run, RunState};
 use prost::Message;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, params};
@@ -127,10 +127,6 @@ fn save(connection: &Connection, run: &Run) -> rusqlite::Result<usize> {
         run.encode_to_vec(),
         run.state().has_ended()
     ])
-}
-
-fn unix_ms() -> u64 {
-    (SystemTime::now().duration_since(UNIX_EPOCH)).map_or(0, |since| since.as_millis() as u64)
 }
 
 struct OpenRun {

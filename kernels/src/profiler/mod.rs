@@ -25,6 +25,7 @@ use crate::{
 
 /// What times the launches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Backend {
     /// The GPU's own record of every kernel in the process, whoever launched it.
     Cupti,

@@ -45,6 +45,7 @@ impl Default for Options {
 
 /// What the GPU's L2 cache holds when a repeat starts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Cache {
     /// Nothing of the work's: 256 MiB, or twice the cache if that is more, is overwritten first.
     Cold,
@@ -53,6 +54,7 @@ pub enum Cache {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Timer {
     /// The GPU's own record, from the start of the first kernel or copy to the end of the last.
     Cupti,

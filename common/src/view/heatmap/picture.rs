@@ -1,14 +1,15 @@
 //! A heatmap of one spec as plain data, for drawing outside a terminal.
 
-use std::collections::HashMap;
-
 use anstyle::Color;
 use anyhow::Result;
 
 use super::{Heatmap, shade::Shade};
 use crate::{
-    v1::{CellResult, Endpoint, Layout, Spec},
-    view::{Screen, outcome, specs, summary::Cell},
+    v1::{CellResult, Layout, Spec},
+    view::{
+        Screen, specs,
+        summary::{Cell, node_places},
+    },
 };
 
 pub struct Picture {
@@ -74,23 +75,9 @@ impl Picture {
         heatmap
             .blocks
             .resize(heatmap.axis.len().pow(2), Default::default());
-        let nodes: HashMap<_, _> = layout
-            .nodes
-            .iter()
-            .map(|n| n.name.as_str())
-            .zip(0..)
-            .collect();
-        let node = |end: &Option<Endpoint>| nodes.get(end.as_ref()?.node.as_str()).copied();
+        let nodes = node_places(layout);
         for result in results {
-            let result = result?;
-            let cell = Cell {
-                nodes: [node(&result.from), node(&result.to)],
-                from: result.from.unwrap_or_default(),
-                to: result.to,
-                measurement: outcome::settle(result.measurement),
-                shared: result.shared,
-            };
-            heatmap.add(0, &cell);
+            heatmap.add(0, &Cell::new(result?, &nodes));
         }
         let squares = heatmap.squares().into_iter();
         let gaps = [Shade::Fault, Shade::Skipped, Shade::Empty];

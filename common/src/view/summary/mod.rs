@@ -30,6 +30,26 @@ pub struct Cell {
     pub shared: bool,
 }
 
+impl Cell {
+    /// `nodes` is from [`node_places`].
+    pub fn new(result: CellResult, nodes: &HashMap<&str, usize>) -> Self {
+        let node = |end: &Option<Endpoint>| nodes.get(end.as_ref()?.node.as_str()).copied();
+        Self {
+            nodes: [node(&result.from), node(&result.to)],
+            from: result.from.unwrap_or_default(),
+            to: result.to,
+            measurement: outcome::settle(result.measurement),
+            shared: result.shared,
+        }
+    }
+}
+
+/// Where each name is in `Layout.nodes`.
+pub fn node_places(layout: &Layout) -> HashMap<&str, usize> {
+    let names = layout.nodes.iter().map(|node| node.name.as_str());
+    names.zip(0..).collect()
+}
+
 /// Gathers what the text will say, one result at a time.
 pub struct Summary<'a> {
     screen: Screen,
@@ -59,12 +79,11 @@ impl<'a> Summary<'a> {
             families[section].push(spec);
         }
         let section = |specs| Section::new(screen, run.simulated, layout, specs);
-        let names = layout.nodes.iter().map(|node| node.name.as_str());
         Self {
             screen,
             run,
             layout,
-            nodes: names.zip(0..).collect(),
+            nodes: node_places(layout),
             sections: families.into_iter().map(section).collect(),
             places,
             unmeasured: Remarks::new(layout),
@@ -79,14 +98,7 @@ impl<'a> Summary<'a> {
             return;
         };
         let benchmark = &self.layout.specs[result.spec as usize].benchmark;
-        let node = |end: &Option<Endpoint>| self.nodes.get(end.as_ref()?.node.as_str()).copied();
-        let cell = Cell {
-            nodes: [node(&result.from), node(&result.to)],
-            from: result.from.unwrap_or_default(),
-            to: result.to,
-            measurement: outcome::settle(result.measurement),
-            shared: result.shared,
-        };
+        let cell = Cell::new(result, &self.nodes);
         let measurement = &cell.measurement;
         let topic = Topic(measurement.status(), measurement.failure());
         if measurement.status() != Status::Ok {

@@ -8,7 +8,7 @@ use fleetmark_proto::check_node_name;
 
 use crate::{
     hostlist::MAX_HOSTS,
-    plan::spelling::quoted,
+    plan::{spelling::quoted, split_endpoint},
     schedule::{MAX_GPUS, Place},
 };
 
@@ -297,17 +297,12 @@ impl Reader {
 
     fn place(&mut self, text: &str) -> anyhow::Result<Place> {
         ensure!(!text.is_empty(), "it needs both a from and a to");
-        let (node, gpu) = text
-            .split_once(':')
-            .map_or((text, None), |(node, gpu)| (node, Some(gpu)));
+        let (node, gpu) = split_endpoint::<usize>(text);
         check_node_name(node).map_err(anyhow::Error::msg)?;
-        let number = |gpu: &str| gpu.parse().ok().filter(|&gpu| gpu < MAX_GPUS);
         let gpu = gpu
-            .map(|gpu| {
-                number(gpu)
-                    .with_context(|| format!("{} is neither NODE nor NODE:GPU", quoted(text)))
-            })
-            .transpose()?;
+            .ok()
+            .filter(|gpu| gpu.is_none_or(|gpu| gpu < MAX_GPUS))
+            .with_context(|| format!("{} is neither NODE nor NODE:GPU", quoted(text)))?;
         ensure!(
             self.first
                 .as_ref()

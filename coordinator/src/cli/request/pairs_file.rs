@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use anyhow::{Context, bail, ensure};
 use fleetmark_proto::v1::{Endpoint, Pair};
 
-use crate::plan::{MAX_LISTED_PAIRS, check_pair, spelling};
+use crate::plan::{MAX_LISTED_PAIRS, check_pair, spelling, split_endpoint};
 
 /// Column names that no one would give to two nodes.
 const HEADERS: [[&str; 2]; 7] = [
@@ -99,14 +99,10 @@ fn pair(fields: &[&str]) -> anyhow::Result<Pair> {
 }
 
 fn endpoint(field: &str) -> anyhow::Result<Endpoint> {
-    let (node, gpu) = match field.split_once(':') {
-        Some((node, gpu)) => (node, Some(gpu)),
-        None => (field, None),
-    };
-    let gpu = gpu.map(str::parse).transpose().ok();
+    let (node, gpu) = split_endpoint(field);
     Ok(Endpoint {
         node: node.to_owned(),
-        gpu: gpu.with_context(|| {
+        gpu: gpu.ok().with_context(|| {
             format!(
                 "{} needs a GPU's number after its colon",
                 spelling::quoted(field)
