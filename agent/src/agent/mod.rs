@@ -162,6 +162,9 @@ impl<W: Workers> Agent<W> {
 
     fn check_pause(&mut self, look: fn(&mut Gate) -> Option<String>) -> Vec<Action> {
         let reason = self.gate.as_mut().and_then(look);
+        if reason.is_some() {
+            self.workers.dismiss_spares();
+        }
         match reason.as_deref() {
             same if same == self.ledger.pause_reason() => return Vec::new(),
             Some(reason) => info!("paused: {reason}"),

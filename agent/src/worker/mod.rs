@@ -27,6 +27,9 @@ pub trait Workers {
     /// Starts a worker, without waiting for it. Whatever happens, and by `start.timeout_ms` or
     /// soon after, the worker tells `port` that it has [ended](Event::Ended).
     fn launch(&self, start: Start, port: Port);
+
+    /// Ends any workers that wait for a job.
+    fn dismiss_spares(&self) {}
 }
 
 /// A worker's number in this agent. A seat would not do: a coordinator with a new state folder may

@@ -51,6 +51,10 @@ impl Processes {
 }
 
 impl Workers for Processes {
+    fn dismiss_spares(&self) {
+        self.spares.clear();
+    }
+
     fn launch(&self, start: Start, port: Port) {
         let refuse = |reason: &str| port.tell(Event::Ended(ending(Cause::Error, reason)));
         let (purpose, env, more_to_come) =
@@ -153,6 +157,9 @@ mod tests {
             let (was_spare, ending) = work(&workers, benchmark, more_to_come).await;
             assert_eq!((was_spare, ending.cause()), (by_spare, Cause::Complete));
         }
+        work(&workers, "nvshmem.atomic", true).await;
+        workers.dismiss_spares();
+        assert!(!work(&workers, "nvshmem.atomic", false).await.0);
     }
 
     #[tokio::test]

@@ -45,6 +45,10 @@ impl Spares {
         (purpose == *wanted && !spare.is_dying()).then_some(spare)
     }
 
+    pub fn clear(&self) {
+        self.shelf().clear();
+    }
+
     pub fn keep(&self, purpose: Purpose, spare: Child, shelf_life: Duration) {
         let (spares, id) = (self.clone(), spare.id());
         self.shelf()

@@ -7,7 +7,7 @@ use std::{
 
 use anyhow::ensure;
 use clap::Args;
-use fleetmark_proto::v1::Run;
+use fleetmark_proto::v1::{Run, RunState};
 
 use super::{
     client::{Client, Remote},
@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     server::StateFolder,
-    store::{StoreError, Writer},
+    store::{Change, StoreError, Writer},
     view::{self, Format, words},
 };
 
@@ -90,6 +90,14 @@ async fn delete_in(state: &Path, runs: &[u32]) -> anyhow::Result<()> {
         return Client::connect(Remote::of(state)).await?.delete(runs).await;
     };
     let mut writer = Writer::open(state)?;
+    // With no coordinator, nothing else would end a run that was killed.
+    let ending = |&id| {
+        (
+            id,
+            Change::State(RunState::Cancelled, "it was deleted".into()),
+        )
+    };
+    writer.commit(runs.iter().map(ending).collect())?;
     writer.delete(runs)?;
     while writer.sweep()? {}
     Ok(())

@@ -95,6 +95,7 @@ impl Server {
         let mut tasks = JoinSet::new();
         let (driver, inputs) = Driver::channel();
         let storage = Storage::start(writer, &options.state, driver.clone(), &mut tasks);
+        tokio::spawn(storage.clone().sweep());
         let reviewer = review::Reviewer::new(storage.clone(), driver.clone());
         tasks.spawn(driver::drive(engine, inputs, storage.clone(), reviewer));
         for work in unfinished {

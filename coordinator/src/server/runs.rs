@@ -18,7 +18,6 @@ use super::{
 use crate::{
     engine::{Event, Fleet},
     hostlist,
-    store::Writer,
 };
 
 /// The least time between two looks by one watcher.
@@ -102,7 +101,7 @@ impl Runs for RunService {
         // In a task, so that the space is freed even if the client hangs up.
         let deleting = tokio::spawn(async move {
             storage.call(move |writer| writer.delete(&ids)).await?;
-            while storage.call(Writer::sweep).await? {}
+            storage.sweep().await?;
             Ok(Response::new(DeleteReply {}))
         });
         let outcome = tokio::time::timeout(DELETE_WAIT, deleting).await;

@@ -75,6 +75,12 @@ impl Storage {
         let _ = self.orders.send(Order::Close);
     }
 
+    /// Frees the space of deleted runs, taking turns with everything else.
+    pub async fn sweep(self) -> tonic::Result<()> {
+        while self.call(Writer::sweep).await? {}
+        Ok(())
+    }
+
     /// Changes with every commit.
     pub fn commits(&self) -> watch::Receiver<()> {
         self.commits.clone()

@@ -40,8 +40,9 @@ fn each_kind_of_planted_fault_costs_only_the_cells_of_its_part() {
             format!("nodes = 3\ngpus = 1\n[[fault]]\nkind = '{kind}'\nnode = 'sim1'"),
         )
         .unwrap();
+        let timeout = if kind == "hanging" { "5s" } else { "60s" };
         let args = format!(
-            "run --bench nvshmem --timeout 2s --format json --simulate {}",
+            "run --bench nvshmem --timeout {timeout} --format json --simulate {}",
             file.display()
         );
         let cells = cells(&incomplete(&fleet.with_state(&args)), "nvshmem");

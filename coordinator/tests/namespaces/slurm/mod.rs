@@ -41,7 +41,9 @@ fn assert_agents_have_whole_nodes(site: &Site) {
             |id: u32, file| fs::read_to_string(format!("/proc/{id}/{file}")).unwrap_or_default();
         let is_agent = |&id: &u32| {
             let line = read(id, "cmdline");
-            line.split('\0').take(2).any(|word| word.ends_with("agent"))
+            line.split('\0')
+                .take(2)
+                .any(|word| word.ends_with("agent") && !word.starts_with("--"))
         };
         let agent = node.net.processes().into_iter().find(is_agent).unwrap();
         let variables = read(agent, "environ");
