@@ -65,7 +65,8 @@ fn stored(site: &Site, ready: impl Fn(&Value) -> bool) -> Value {
 #[ignore = "needs root and Slurm"]
 fn a_batch_job_measures_every_pair_and_leaves_a_report() {
     let site = Site::start();
-    let exit = site.finish(site.submit("", "run.sbatch", LATENCY));
+    site.submit("", "run.sbatch", LATENCY);
+    let exit = site.finish();
     let run = exit.json();
     assert_eq!(pairs(&complete(exit)).len(), 12);
     let topology: Vec<_> = (run["nodes"].as_array().unwrap().iter())
@@ -87,14 +88,14 @@ fn a_batch_job_measures_every_pair_and_leaves_a_report() {
 fn a_node_that_dies_in_mid_run_costs_only_its_own_cells() {
     let site = Site::start();
     let arguments = format!("{LATENCY} {SLOW}=1500 --lost-after 10s --state state");
-    let job = site.submit("", "run.sbatch", &arguments);
+    site.submit("", "run.sbatch", &arguments);
     stored(&site, |run| run["run"]["state"] == "running");
     let n3 = &site.cluster.node("n3").net;
     n3.run("ip link set eth0 down");
     n3.kill_processes();
     site.run("scontrol update NodeName=n3 State=DOWN Reason=dead")
         .with_code(0);
-    let exit = site.finish(job);
+    let exit = site.finish();
     assert_all_but("n3", &exit);
     assert!(site.file("fleetmark-1.html").exists());
 }
@@ -104,7 +105,8 @@ fn a_node_that_dies_in_mid_run_costs_only_its_own_cells() {
 fn a_node_that_is_dead_before_slurm_knows_does_not_stop_the_launch() {
     let site = Site::start();
     site.cluster.node("n3").net.kill_processes();
-    let exit = site.finish(site.submit("--gpus=8", "run.sbatch", LATENCY));
+    site.submit("--gpus=8", "run.sbatch", LATENCY);
+    let exit = site.finish();
     assert_all_but("n3", &exit);
 }
 
@@ -118,12 +120,13 @@ fn agents_get_whole_nodes_beside_another_step_and_stop_before_the_limit() {
     );
     fs::write(site.file("job"), script).unwrap();
     let files = "--output=fleetmark-1.out --error=job.log";
-    let job = site.spawn(&format!(
-        "sbatch --wait --time=1 --nodes=4 {TWO_TASKS} {files} job"
-    ));
+    site.run(&format!(
+        "sbatch --time=1 --nodes=4 {TWO_TASKS} {files} job"
+    ))
+    .with_code(0);
     stored(&site, |run| run["run"]["state"] == "running");
     assert_agents_have_whole_nodes(&site);
-    let run = site.finish(job).with_code(3).json();
+    let run = site.finish().with_code(3).json();
     let cells = cells(&run, "tcp");
     assert_eq!(cells.len(), 12);
     assert!(
@@ -139,7 +142,7 @@ fn an_allocation_attaches_to_a_standing_coordinator_until_it_is_cancelled() {
     let mut site = Site::start();
     site.cluster.serve("");
     let access = site.cluster.fleet.access(Role::Agent);
-    let job = site.submit(
+    site.submit(
         TWO_TASKS,
         "attach.sbatch",
         &format!("--access {}", access.display()),
@@ -148,7 +151,6 @@ fn an_allocation_attaches_to_a_standing_coordinator_until_it_is_cancelled() {
     assert_eq!(pairs(&complete(exit)).len(), 12);
     assert_agents_have_whole_nodes(&site);
     site.run("scancel 1").with_code(0);
-    job.wait();
     eventually("the agents to say goodbye", || {
         let listed = Process::start(&mut site.cluster.client_command("agents --format json"))
             .wait()

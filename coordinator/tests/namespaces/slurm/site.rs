@@ -5,6 +5,8 @@ use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     process::Command,
+    thread,
+    time::Duration,
 };
 
 use crate::{
@@ -121,27 +123,33 @@ impl Site {
         command
     }
 
-    /// Starts a command on the head node.
-    pub fn spawn(&self, line: &str) -> Process {
-        Process::start(&mut self.command(&self.cluster.head, line))
-    }
-
+    /// Runs a command on the head node.
     #[track_caller]
     pub fn run(&self, line: &str) -> Exit {
-        self.spawn(line).wait()
+        Process::start(&mut self.command(&self.cluster.head, line)).wait()
     }
 
-    /// Submits one of the shipped scripts for all nodes. The process ends as the job does.
-    pub fn submit(&self, sbatch_flags: &str, script: &str, arguments: &str) -> Process {
+    /// Submits one of the shipped scripts for all nodes.
+    pub fn submit(&self, sbatch_flags: &str, script: &str, arguments: &str) {
         let script = shipped(script);
-        self.spawn(&format!(
-            "sbatch --wait --nodes=4 --error=job.log {sbatch_flags} {script} {arguments}"
-        ))
+        let line = format!("sbatch --nodes=4 --error=job.log {sbatch_flags} {script} {arguments}");
+        self.run(&line).with_code(0);
     }
 
-    /// Waits for the first job, and gives what it printed.
-    pub fn finish(&self, job: Process) -> Exit {
-        let code = job.wait().code;
+    /// Waits for the first job, and gives what it printed. `sbatch --wait` looks too seldom.
+    pub fn finish(&self) -> Exit {
+        let code = eventually("the job to end", || {
+            thread::sleep(Duration::from_millis(250));
+            let shown = self.run("scontrol show job 1").stdout;
+            let field = |key| {
+                shown
+                    .split_whitespace()
+                    .find_map(|word| word.strip_prefix(key))
+            };
+            let is_under_way = matches!(field("JobState=")?, "PENDING" | "CONFIGURING" | "RUNNING");
+            let status = field("ExitCode=")?.strip_suffix(":0");
+            (!is_under_way).then(|| status.and_then(|status| status.parse().ok()))
+        });
         let read = |name| fs::read_to_string(self.file(name)).unwrap();
         Exit {
             code,
