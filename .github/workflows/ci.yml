@@ -22,6 +22,9 @@ jobs:
       options: --privileged --init
     steps:
       - uses: actions/checkout@v4
+        with:
+          # .ci/releases builds earlier commits.
+          fetch-depth: 0
       - uses: actions/setup-node@v4
         with:
           node-version: 20

@@ -3,11 +3,11 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fleetmark_kernels::{
-    benchmark::{Benchmark, Better, Kind, Parameter, Scope},
+    benchmark::{Benchmark, Better, Kind, Lack, Parameter, Quantity, Role, Scope},
     catalogue::BENCHMARKS,
     checks::{Check, Status},
     inventory::{Gpu, Inventory, Nic, PcieLink},
-    job::{Cell, Job, Site, Stop},
+    job::{Cell, Group, Job, Site, Stop},
     measurement::{End, GpuConditions, KernelLaunch, KernelTotals, Miss, Outcome, Profile},
     stats::Stats,
 };
@@ -20,11 +20,19 @@ pub fn catalogue() -> Vec<v1::Benchmark> {
     BENCHMARKS.iter().map(|entry| benchmark(entry)).collect()
 }
 
-/// The whole catalogue, given the reasons by benchmark why this node cannot run some of it.
-pub fn offers(unavailable: &BTreeMap<String, String>) -> Vec<v1::Offer> {
+/// The whole catalogue, with the reasons why this node cannot run some of it.
+pub fn offers(
+    unavailable: &BTreeMap<String, String>,
+    between_hosts: &BTreeMap<String, Lack>,
+) -> Vec<v1::Offer> {
+    let lack = |lack: &Lack| v1::Lack {
+        reason: reason(&lack.reason),
+        is_hardware: lack.is_hardware,
+    };
     let offer = |entry: &&Benchmark| v1::Offer {
         benchmark: Some(benchmark(entry)),
         unavailable: reason(unavailable.get(entry.name).map_or("", String::as_str)),
+        between_hosts: between_hosts.get(entry.setup.name).map(lack),
     };
     BENCHMARKS.iter().map(offer).collect()
 }
@@ -64,6 +72,7 @@ pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
             Scope::Local => v1::Scope::Local,
             Scope::Pair => v1::Scope::Pair,
             Scope::PairInNode => v1::Scope::PairInNode,
+            Scope::Group => v1::Scope::Group,
         }),
         on_gpu: setup.on_gpu,
         holds_host: setup.holds_host,
@@ -77,6 +86,12 @@ pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
             params: params.iter().map(sweep).collect(),
         }),
         without_gpu: benchmark.without_gpu.as_ref().map(sweep),
+        rails_add_up: benchmark.rails_add_up,
+        quantity: i32::from(match benchmark.quantity {
+            Quantity::Latency => v1::Quantity::Latency,
+            Quantity::Bandwidth => v1::Quantity::Bandwidth,
+            Quantity::Other => v1::Quantity::Other,
+        }),
     }
 }
 
@@ -96,6 +111,12 @@ fn parameter(parameter: &Parameter) -> v1::Parameter {
         max,
         defaults: owned(parameter.defaults),
         part_of_setup: parameter.part_of_setup,
+        role: i32::from(match parameter.role {
+            None => v1::ParameterRole::Unspecified,
+            Some(Role::Size) => v1::ParameterRole::Size,
+            Some(Role::Path) => v1::ParameterRole::Path,
+            Some(Role::Group) => v1::ParameterRole::Group,
+        }),
     }
 }
 
@@ -139,7 +160,7 @@ fn pcie(link: PcieLink) -> v1::PcieLink {
     }
 }
 
-fn nic(nic: Nic) -> v1::Nic {
+pub fn nic(nic: Nic) -> v1::Nic {
     v1::Nic {
         name: nic.name,
         rdma: nic.rdma,
@@ -148,12 +169,19 @@ fn nic(nic: Nic) -> v1::Nic {
         numa_node: nic.numa_node,
         addresses: nic.addresses,
         errors: nic.errors,
+        is_virtual: nic.is_virtual,
+        new_errors: 0,
     }
 }
 
 /// The job that `start` describes, or what is wrong with it.
 pub fn job(start: v1::Start, site: Site) -> Result<Job, String> {
-    let ranks = start.nodes.len();
+    let group = start.group.map(|group| Group {
+        size: group.size as usize,
+        members: group.members,
+        shares_gpus: group.shares_gpus,
+    });
+    let ranks = group.as_ref().map_or(start.nodes.len(), |it| it.size);
     let rank = |rank: u32| match rank as usize {
         rank if rank < ranks => Ok(rank),
         _ => Err(format!(
@@ -181,6 +209,8 @@ pub fn job(start: v1::Start, site: Site) -> Result<Job, String> {
         timeout: Duration::from_millis(start.timeout_ms.into()),
         site,
         profile: start.profile,
+        failed_ways: start.failed_ways,
+        group,
     })
 }
 
@@ -239,6 +269,10 @@ pub fn measurement(outcome: Outcome) -> v1::Measurement {
                 .map(|(name, x)| (name, x as f32))
                 .collect(),
             timer: measured.timer.unwrap_or_default(),
+            atomics_by: measured.atomics_by.unwrap_or_default(),
+            algorithm: measured.algorithm.unwrap_or_default(),
+            nics: measured.nics,
+            fell_back: measured.fell_back,
             ..Measurement::default()
         },
         Err(Miss::Skipped(why)) => Measurement::missing(Status::Skipped, reason(&why)),
@@ -321,6 +355,28 @@ mod tests {
         }
     }
 
+    /// The first release's coordinators still go by these units and names.
+    #[test]
+    fn quantities_and_roles_agree_with_units_and_names() {
+        for benchmark in catalogue() {
+            let quantity = match benchmark.unit.as_str() {
+                "us" => v1::Quantity::Latency,
+                "GB/s" => v1::Quantity::Bandwidth,
+                _ => v1::Quantity::Other,
+            };
+            assert_eq!(benchmark.quantity(), quantity, "{}", benchmark.name);
+            for parameter in &benchmark.parameters {
+                let role = match parameter.name.as_str() {
+                    "size" => v1::ParameterRole::Size,
+                    "transport" => v1::ParameterRole::Path,
+                    "group" => v1::ParameterRole::Group,
+                    _ => v1::ParameterRole::Unspecified,
+                };
+                assert_eq!(parameter.role(), role, "{}", benchmark.name);
+            }
+        }
+    }
+
     #[test]
     fn a_rank_outside_the_job_is_refused() {
         let start = |rank, from_rank| v1::Start {
@@ -336,5 +392,13 @@ mod tests {
         for bad in [start(2, 0), start(0, 2)] {
             assert!(job(bad, Site::default()).unwrap_err().contains("rank 2"));
         }
+    }
+
+    #[test]
+    fn the_diagnosis_looks_for_the_warning_that_workers_give() {
+        assert_eq!(
+            fleetmark_kernels::job::IBGDA_DID_NOT_START,
+            fleetmark_proto::IBGDA_DID_NOT_START
+        );
     }
 }

@@ -1,15 +1,16 @@
 //! Runs benchmarks on one node for a coordinator.
 //!
 //! `node` starts up: it takes the `survey` and opens the `link`. From then on `agent` carries
-//! messages between the link, the `ledger`, which decides everything, and each `worker`.
+//! messages between the link, the table of `jobs`, which decides everything, and each `worker`.
 //! `bench` drives the same workers with no coordinator.
 
 mod agent;
 mod bench;
 mod child;
+mod command;
 mod convert;
 mod doctor;
-mod ledger;
+mod jobs;
 mod link;
 #[doc(hidden)]
 pub mod modelled;
@@ -25,7 +26,6 @@ mod worker;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-
 pub use options::{Options, SiteArgs};
 
 /// Joins a Fleetmark coordinator and runs benchmarks on this node for it
@@ -49,7 +49,7 @@ enum Command {
     /// Release a hold that `pause` made, as in a job's epilog
     Resume(pause::Resume),
     #[command(flatten)]
-    Manual(fleetmark_common::manual::Manual),
+    Manual(fleetmark_program::manual::Manual),
     #[command(flatten)]
     Internal(Internal),
 }
@@ -58,13 +58,13 @@ enum Command {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     match cli.command {
-        Some(Command::Bench(bench)) => bench.main(),
+        Some(Command::Bench(bench)) => command::main(bench.execute()),
         Some(Command::Manual(manual)) => manual.run(Cli::command()),
-        Some(Command::Doctor(doctor)) => doctor.main(),
+        Some(Command::Doctor(doctor)) => command::main(doctor.execute()),
         Some(Command::Pause(pause)) => pause.main(),
         Some(Command::Resume(resume)) => resume.main(),
         Some(Command::Internal(role)) => role.run(),
-        None => node::main(&cli.options, node::Tenure::Standing),
+        None => node::main(&cli.options, node::Mode::Standing),
     }
 }
 
@@ -90,8 +90,8 @@ impl Internal {
     /// Plays the role. Call it on the main thread, before any runtime or other thread exists.
     pub fn run(self) -> ExitCode {
         match self {
-            Self::Doctor(doctor) => doctor.main(),
-            Self::Agent(options) => node::main(&options, node::Tenure::OneRun),
+            Self::Doctor(doctor) => command::main(doctor.execute()),
+            Self::Agent(options) => node::main(&options, node::Mode::OneRun),
             Self::Worker => child::main(worker::NAME, worker::serve),
             Self::Survey => child::main(c"fleetmark-look", survey::serve),
         }

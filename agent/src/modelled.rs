@@ -1,4 +1,4 @@
-//! An agent whose workers are a model. Its link and its ledger are the real ones.
+//! An agent whose workers are a model. Its link and its job table are the real ones.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,7 +19,7 @@ pub use crate::{
 
 /// Decides how jobs go.
 pub trait Model: Send + Sync + 'static {
-    /// `gpu_uuids` are by rank, and empty where no GPU is involved.
+    /// `gpu_uuids` are by rank, and empty where no GPU is involved. A group has only rank 0's.
     fn script(&self, start: &Start, gpu_uuids: &[String]) -> Script;
 }
 
@@ -64,10 +64,11 @@ struct Worker {
 
 impl Worker {
     /// Makes the exchanges of a real job: addresses for a pair, and the NVSHMEM id for two GPUs.
+    /// A group's second stands for its collectives.
     async fn work(&mut self, start: &Start, model: &dyn Model) -> Result<Ending, Ending> {
-        let is_pair = start.nodes.len() > 1;
+        let has_partners = start.nodes.len() > 1 || start.group.is_some();
         let mut uuids = vec![start.gpu_uuid.clone()];
-        if is_pair {
+        if has_partners {
             let payloads = self.exchange(start.gpu_uuid.clone().into(), false).await?;
             uuids = payloads
                 .iter()
@@ -81,7 +82,7 @@ impl Worker {
                 self.wait(self.deadline + Duration::from_secs(1)).await?;
             },
         };
-        if is_pair && !start.gpu_uuid.is_empty() {
+        if has_partners && !start.gpu_uuid.is_empty() {
             self.exchange(vec![0; 128], false).await?;
         }
         if start.grouped {

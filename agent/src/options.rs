@@ -1,6 +1,6 @@
 //! The agent's flags.
 
-use std::{collections::BTreeMap, env, ffi::OsString, path::PathBuf};
+use std::{collections::BTreeMap, env, ffi::OsString, ops::RangeInclusive, path::PathBuf};
 
 use fleetmark_kernels::job::Site;
 use fleetmark_proto::check_node_name;
@@ -77,6 +77,9 @@ pub struct SiteArgs {
     /// Let plans run their own CUDA source here, with gpu.kernel
     #[arg(long)]
     allow_user_kernels: bool,
+    /// Listen only on these TCP ports, one for each GPU or more [default: any]
+    #[arg(long, value_name = "LOW-HIGH", value_parser = ports)]
+    pub ports: Option<RangeInclusive<u16>>,
 }
 
 impl SiteArgs {
@@ -87,6 +90,7 @@ impl SiteArgs {
             cuda_home,
             cache_dir,
             allow_user_kernels,
+            ports,
         } = self;
         let folders = [
             ("--nvshmem-home=", nvshmem_home),
@@ -100,12 +104,14 @@ impl SiteArgs {
             ]))
         });
         let switch = allow_user_kernels.then(|| "--allow-user-kernels".into());
-        folders.chain(switch).collect()
+        let ports = (ports.iter()).map(|it| format!("--ports={}-{}", it.start(), it.end()).into());
+        folders.chain(switch).chain(ports).collect()
     }
 
     pub(crate) fn site(&self, interfaces: Vec<String>) -> Site {
         Site {
             interfaces,
+            ports: self.ports.clone(),
             nvshmem_home: self.nvshmem_home.clone(),
             cuda_home: self.cuda_home.clone(),
             cache_dir: self.cache_dir.clone(),
@@ -133,6 +139,14 @@ fn switches<'a>(address: &'a str, node: &str) -> Option<&'a str> {
     }
 }
 
+fn ports(text: &str) -> Result<RangeInclusive<u16>, &'static str> {
+    let (low, high) = text.split_once('-').unwrap_or((text, text));
+    match (low.trim().parse(), high.trim().parse()) {
+        (Ok(low @ 1..), Ok(high)) if low <= high => Ok(low..=high),
+        _ => Err("write two ports from 1 to 65535, the lower first, such as 7471-7490"),
+    }
+}
+
 fn label(text: &str) -> Result<(String, String), &'static str> {
     match text.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => {
@@ -152,6 +166,17 @@ mod tests {
         assert_eq!(switches("s0.n1.lab", "n1.lab"), Some("s0"));
         assert_eq!(switches("n1.lab", "n1.lab"), None);
         assert_eq!(switches("", "n1"), None);
+    }
+
+    #[test]
+    fn a_range_of_ports_goes_upwards_from_1() {
+        assert_eq!(
+            (ports("7471-7490"), ports("80")),
+            (Ok(7471..=7490), Ok(80..=80))
+        );
+        for bad in ["", "0-9", "9-8", "1-65536", "1-2-3", "a-b"] {
+            assert!(ports(bad).is_err(), "{bad}");
+        }
     }
 
     #[test]

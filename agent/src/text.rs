@@ -1,7 +1,7 @@
 //! Text from libraries and peers, made fit for a reason or a log.
 
-use fleetmark_common::view::words::clean_lines;
 use fleetmark_proto::MAX_REASON_BYTES;
+use fleetmark_results::words::clean_lines;
 
 /// `text` on one line of at most `max_bytes`, without control characters.
 pub fn plain(text: &str, max_bytes: usize) -> String {

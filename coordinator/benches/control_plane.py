@@ -30,7 +30,7 @@ Words = list[str | Path]
 misses: list[str] = []
 
 
-def judge(what: str, value: float, most: float | None = None) -> None:
+def record(what: str, value: float, most: float | None = None) -> None:
     verdict = ""
     if most is not None:
         verdict = f"  (at most {most:g}: {'met' if value <= most else 'MISSED'})"
@@ -113,7 +113,7 @@ class Coordinator:
         return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
 
     def weigh(self, words: str) -> None:
-        """Reads the state folder with one command, and judges its memory."""
+        """Reads the state folder with one command, and records its memory."""
         before = time.monotonic()
         command: Words = [self.program, *words.split(), "--state", self.state]
         child = subprocess.Popen(command, stdout=subprocess.DEVNULL)
@@ -121,7 +121,7 @@ class Coordinator:
         child.returncode = os.waitstatus_to_exitcode(status)
         assert child.returncode in (0, 1), words
         took = time.monotonic() - before
-        judge(f"MiB for `{words}`, in {took:.0f} s", usage.ru_maxrss / 1024, 256)
+        record(f"MiB for `{words}`, in {took:.0f} s", usage.ru_maxrss / 1024, 256)
 
 
 @contextmanager
@@ -193,14 +193,14 @@ def pairings(programs: Programs) -> None:
         peak = coordinator.peak_mib()
     rates.append(echo(programs, 1024, 10)[0])
     bare = count * MESSAGES_A_PAIRING / statistics.mean(rates)
-    judge("seconds", took)
-    judge("bare echo's messages a second", statistics.mean(rates))
-    judge("times the bare echo's time", took / bare, 2)
-    judge("times a pairing's cost at 128 agents", took / count / (small / 8128), 2)
-    judge("ms of the coordinator's CPU a pairing", cpu / count * 1e3)
-    judge("MiB", peak, 256)
-    judge(f"slowest of {len(answers)} `agents`, s", max(answers), 0.5)
-    judge("`cancel`, s", cancelling, 0.5)
+    record("seconds", took)
+    record("bare echo's messages a second", statistics.mean(rates))
+    record("times the bare echo's time", took / bare, 2)
+    record("times a pairing's cost at 128 agents", took / count / (small / 8128), 2)
+    record("ms of the coordinator's CPU a pairing", cpu / count * 1e3)
+    record("MiB", peak, 256)
+    record(f"slowest of {len(answers)} `agents`, s", max(answers), 0.5)
+    record("`cancel`, s", cancelling, 0.5)
 
 
 def rails(programs: Programs) -> None:
@@ -213,18 +213,18 @@ def rails(programs: Programs) -> None:
             lambda run: stored.append((time.monotonic(), run["coverage"]["ok"])),
         )
         cells = run["coverage"]["ok"]
-        judge("cells", cells)
-        judge("seconds, with the verdict", seconds(run))
+        record("cells", cells)
+        record("seconds, with the verdict", seconds(run))
         size = (coordinator.state / "results.sqlite").stat().st_size
-        judge("bytes a cell", size / cells, 100)
+        record("bytes a cell", size / cells, 100)
         reached = [
             next(s for s in stored if s[1] >= cells * n / 10) for n in (0, 1, 9, 10)
         ]
         first, last = (
             (b[1] - a[1]) / (b[0] - a[0]) for a, b in (reached[:2], reached[2:])
         )
-        judge("the first tenth's speed over the last's", first / last, 2)
-        judge("MiB", coordinator.peak_mib())
+        record("the first tenth's speed over the last's", first / last, 2)
+        record("MiB", coordinator.peak_mib())
         coordinator.weigh("report --output -")
 
 
@@ -232,11 +232,26 @@ def crowd(programs: Programs) -> None:
     """4,096 agents join at once, and finish --pairs quick"""
     for gpus in (1, 8):
         with fleet(programs, nodes=4096, gpus=gpus) as (coordinator, joining):
-            judge(f"seconds to join, with {gpus} GPUs each", joining, 30)
+            record(f"seconds to join, with {gpus} GPUs each", joining, 30)
             run = coordinator.measure(f"{ONE_SPEC} --pairs quick")
-            judge(f"seconds for {run['coverage']['ok']:,} cells", seconds(run))
-            judge("MiB", coordinator.peak_mib(), 512)
-            judge("agents that are not idle after it", 4096 - len(idle(coordinator)), 0)
+            record(f"seconds for {run['coverage']['ok']:,} cells", seconds(run))
+            record("MiB", coordinator.peak_mib(), 512)
+            record(
+                "agents that are not idle after it", 4096 - len(idle(coordinator)), 0
+            )
+
+
+def groups(programs: Programs) -> None:
+    """One all-reduce of 8 GPUs a node, and its subgroups, through to the verdict"""
+    costs = []
+    for nodes in (256, 1024):
+        with fleet(programs, nodes=nodes, gpus=8) as (coordinator, _):
+            before = coordinator.cpu_seconds()
+            run = coordinator.measure("--bench nccl.all-reduce")
+            costs.append((coordinator.cpu_seconds() - before) / nodes)
+            record(f"seconds for {nodes} nodes", seconds(run))
+            record("MiB", coordinator.peak_mib())
+    record("CPU time for a node, against one of 256", costs[1] / costs[0], 2)
 
 
 def barrier(programs: Programs) -> None:
@@ -254,30 +269,30 @@ def barrier(programs: Programs) -> None:
                 waits = [float(said.readline()) for said in (a.stdout, b.stdout)]
                 turns.append((max(waits), echo(programs, 1, 1)[1]))
     wait, round_trip = (statistics.median(column) for column in zip(*turns))
-    judge("us a barrier", wait)
-    judge("us a bare round trip", round_trip)
-    judge("round trips a barrier", wait / round_trip, 2.5)
+    record("us a barrier", wait)
+    record("us a bare round trip", round_trip)
+    record("round trips a barrier", wait / round_trip, 2.5)
 
 
 def pacing(programs: Programs) -> None:
     """64 one-GPU agents with jobs of 200 ms"""
     with fleet(programs, nodes=64, gpus=1, job_ms=200) as (coordinator, _):
         even = seconds(coordinator.measure(ONE_SPEC))
-    judge("even jobs: times rounds x job time", even / (63 * 0.2), 1.1)
+    record("even jobs: times rounds x job time", even / (63 * 0.2), 1.1)
     with fleet(programs, nodes=64, gpus=1, job_ms=200, job_spread=0.8) as (
         coordinator,
         _,
     ):
         eager = seconds(coordinator.measure(ONE_SPEC))
         lockstep = seconds(coordinator.measure(f"{ONE_SPEC} --lockstep"))
-    judge("uneven jobs: times --lockstep's time", eager / lockstep, 1)
+    record("uneven jobs: times --lockstep's time", eager / lockstep, 1)
 
 
 def reading(programs: Programs) -> None:
     """Reading and deleting 10 million cells: every atomic between 448 one-GPU agents"""
     with fleet(programs, nodes=448, gpus=1) as (coordinator, _):
         plan = "--bench nvshmem.atomic --param op=all --param type=all"
-        judge("cells", coordinator.measure(plan)["coverage"]["ok"])
+        record("cells", coordinator.measure(plan)["coverage"]["ok"])
         for words in (
             "show",
             "export --format json",
@@ -286,13 +301,14 @@ def reading(programs: Programs) -> None:
         ):
             coordinator.weigh(words)
         database = coordinator.state / "results.sqlite"
-        judge("MiB on disk", database.stat().st_size / MIB)
-        judge("seconds to delete it", coordinator.call("delete 1")[0])
-        judge("MiB on disk after that", database.stat().st_size / MIB, 1)
+        record("MiB on disk", database.stat().st_size / MIB)
+        record("seconds to delete it", coordinator.call("delete 1")[0])
+        record("MiB on disk after that", database.stat().st_size / MIB, 1)
 
 
 def main() -> None:
-    parts = {f.__name__: f for f in (pairings, rails, crowd, barrier, pacing, reading)}
+    every = (pairings, rails, crowd, groups, barrier, pacing, reading)
+    parts = {f.__name__: f for f in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("release", type=Path, help="has coordinator and examples/wire")
     parser.add_argument("--only", choices=parts, action="append")

@@ -177,6 +177,7 @@ impl Workers for Meeting {
 
 async fn barrier(access_file: &Path, name: &str, exchanges: usize) -> anyhow::Result<()> {
     let offer = |benchmark| Offer {
+        between_hosts: None,
         benchmark: Some(benchmark),
         unavailable: String::new(),
     };

@@ -63,12 +63,46 @@ pub fn catalogue(specs: usize) -> Vec<Benchmark> {
     ]
 }
 
+/// "gpu.group", with the parameters of "gpu.pair" and a `group`. No default plan has it.
+#[cfg(test)]
+pub fn group_benchmark(specs: usize) -> Benchmark {
+    let mut benchmark = Benchmark {
+        name: "gpu.group".into(),
+        setup: "gpu.group".into(),
+        scope: Scope::Group.into(),
+        quantity: fleetmark_proto::v1::Quantity::Latency.into(),
+        in_default_plan: None,
+        ..catalogue(specs).swap_remove(0)
+    };
+    benchmark.parameters.push(Parameter {
+        name: "group".into(),
+        kind: ParameterKind::Choice.into(),
+        choices: ["node", "rail", "leaf", "fleet", "unheard-of"]
+            .map(String::from)
+            .into(),
+        defaults: vec!["fleet".into()],
+        part_of_setup: true,
+        role: fleetmark_proto::v1::ParameterRole::Group.into(),
+        ..Parameter::default()
+    });
+    benchmark
+}
+
+/// One benchmark, in these kinds of group.
+#[cfg(test)]
+pub fn plan_in_groups(benchmark: &str, groups: &[&str]) -> Plan {
+    Plan {
+        params: vec![fleetmark_proto::v1::Sweep {
+            name: "group".into(),
+            values: groups.iter().map(|&it| it.into()).collect(),
+        }],
+        ..plan_of(benchmark)
+    }
+}
+
 pub fn plan_of(benchmark: &str) -> Plan {
     Plan {
-        benchmarks: vec![Selection {
-            name: benchmark.into(),
-            params: Vec::new(),
-        }],
+        benchmarks: vec![Selection::of(benchmark)],
         ..Plan::default()
     }
 }

@@ -1,6 +1,9 @@
 //! This crate's parsers, as `coordinator/fuzz` calls them.
 
-use crate::{compiler::user, gpu::kernel::arguments, inventory::host, nvshmem::log};
+use crate::{
+    benchmarks::{gpu::kernel::arguments, nvshmem::log},
+    platform::{compiler::user, inventory::host, nvshmem_settings::Settings},
+};
 
 /// A parser that must not panic, and inputs to start from.
 pub type Target = (fn(&[u8]), Vec<Vec<u8>>);
@@ -11,7 +14,8 @@ NVSHMEM INFO Successfully initialized the transport: IBRC. It will be used
 ibrc.cpp 2 Ordered list of devices for assignment - idx=0 (of 1), device id=0, port_num=1
 NVSHMEM INFO setting dev_id = 0
 ibgda.cpp 3 device used mlx5_1
-Selected provider efa, nic rdmap0 failed";
+Selected provider efa, nic rdmap0 failed
+ NVSHMEM_MAX_TEAMS = 8 # a setting in a file";
 
 pub fn targets() -> Vec<Target> {
     vec![
@@ -40,9 +44,9 @@ fn source(input: &[u8]) {
 fn start_up_log(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     text.lines().filter_map(log::worth_showing).for_each(drop);
-    log::proxy_transport(&text);
-    log::nics(&text, false);
-    log::nics(&text, true);
+    log::cause(&text);
+    let settings = Settings::default().with_file(&text);
+    assert!(settings.clash(&settings).is_none());
 }
 
 fn cpu_list(input: &[u8]) {

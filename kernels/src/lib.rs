@@ -4,37 +4,41 @@
 //!
 //! Items that are hidden from this documentation serve the agent, and may change in any release.
 
-#[doc(hidden)]
-pub mod benchmark;
-#[doc(hidden)]
-pub mod catalogue;
-#[doc(hidden)]
-pub mod checks;
-mod compiler;
-pub mod cpu;
-pub mod cuda;
-mod cupti;
-mod dynamic;
+// The layers, from the bottom up. Each imports only from those before it.
+mod contract;
+
+mod platform;
+
+mod harness;
+
+mod benchmarks;
+
 #[cfg(any(test, fuzzing))]
 pub mod fuzz;
-pub mod gpu;
-pub mod health;
-mod installs;
+
 #[doc(hidden)]
-pub mod inventory;
+pub use self::{
+    benchmarks::{catalogue, mpi},
+    contract::benchmark,
+};
+pub use self::{
+    benchmarks::{cpu, gpu, memory},
+    contract::{measurement, stats},
+    harness::{profiler, timing},
+    platform::{cuda, health},
+};
+
 #[doc(hidden)]
-pub mod job;
-mod link;
-pub mod measurement;
-pub mod memory;
+pub mod checks {
+    pub use crate::{benchmarks::try_nvshmem, platform::checks::*};
+}
+
 #[doc(hidden)]
-pub mod mpi;
-mod nvshmem;
-mod parameters;
-pub mod profiler;
-pub mod stats;
-mod tcp;
-#[cfg(test)]
-mod test_crew;
-pub mod timing;
-mod traffic;
+pub mod inventory {
+    pub use crate::{contract::inventory::*, platform::inventory::nics};
+}
+
+#[doc(hidden)]
+pub mod job {
+    pub use crate::{benchmarks::flush_output, contract::job::*};
+}

@@ -16,7 +16,7 @@ use fleetmark_kernels::{
     benchmark::Kind,
     catalogue,
     inventory::Survey,
-    job::{Cell, Crew, Job, Site, Stop},
+    job::{Cell, Job, JobContext, Site, Stop},
     measurement::{Miss, Outcome},
 };
 
@@ -35,6 +35,7 @@ fn every_benchmark_is_measured_and_verified_in_both_directions() {
     let this_test = thread::current().name().unwrap().to_owned();
     let start = |(rank, socket): (usize, UnixStream)| {
         Command::new(env::current_exe().unwrap())
+            .envs(job(rank, None).environment(|name| env::var_os(name).is_some()))
             .args([&this_test, "--exact", "--ignored", "--nocapture"])
             .env(RANK, rank.to_string())
             .env("FLEETMARK_TEST_SHARED_TRIPS", "100")
@@ -52,25 +53,36 @@ fn every_benchmark_is_measured_and_verified_in_both_directions() {
     );
 }
 
+fn job(rank: usize, gpu_uuid: Option<String>) -> Job {
+    Job {
+        rank,
+        nodes: vec!["first".into(), "second".into()],
+        profile: false,
+        failed_ways: Vec::new(),
+        group: None,
+        gpu_uuid,
+        cells: every_cell(),
+        timeout: TIMEOUT,
+        site: Site::default(),
+    }
+}
+
 fn be_pe(rank: usize) {
     thread::spawn(|| {
         thread::sleep(TIMEOUT);
         process::abort()
     });
+    // SAFETY: the other threads only wait.
+    #[allow(unsafe_code)]
+    unsafe {
+        job(rank, None).reserve_environment();
+    }
     let survey = Survey::take(&Site::default());
     (catalogue::find(ATOMIC).unwrap().setup.check)(&survey).unwrap();
     let gpus = &survey.inventory.gpus;
-    let job = Job {
-        rank,
-        nodes: vec!["first".into(), "second".into()],
-        profile: false,
-        gpu_uuid: Some(gpus[rank * (gpus.len() - 1)].uuid.clone()),
-        cells: every_cell(),
-        timeout: TIMEOUT,
-        site: Site::default(),
-    };
+    let job = job(rank, Some(gpus[rank * (gpus.len() - 1)].uuid.clone()));
     let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned().unwrap());
-    let mut crew = Twosome {
+    let mut context = Twosome {
         rank,
         partner: BufReader::new(socket),
         cells: &job.cells,
@@ -80,13 +92,16 @@ fn be_pe(rank: usize) {
         faults: Vec::new(),
     };
     let began = Instant::now();
-    let ending = job.run(&mut crew);
+    let ending = job.run(&mut context);
     println!("{rank} ended after {:.3?}: {ending:?}", began.elapsed());
-    for fault in &crew.faults {
+    for fault in &context.faults {
         println!("{rank} FAILED {fault}");
     }
-    assert_eq!(ending, Ok(()), "in {:?}", crew.current);
-    assert_eq!((crew.faults.len(), crew.reported), (0, job.cells.len() / 2));
+    assert_eq!(ending, Ok(()), "in {:?}", context.current);
+    assert_eq!(
+        (context.faults.len(), context.reported),
+        (0, job.cells.len() / 2)
+    );
 }
 
 type Params = Vec<(&'static str, &'static str)>;
@@ -164,7 +179,7 @@ impl Twosome<'_> {
     }
 }
 
-impl Crew for Twosome<'_> {
+impl JobContext for Twosome<'_> {
     fn exchange(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
         writeln!(self.partner.get_mut(), "{}", hex::encode(payload)).unwrap();
         let mut line = String::new();

@@ -49,6 +49,16 @@ pub fn default_state_dir() -> Result<PathBuf, AccessError> {
     Ok(base.ok_or(AccessError::NoHome)?.join("fleetmark"))
 }
 
+/// Replaces `path` in one step with a file that only its owner can read.
+#[doc(hidden)]
+pub fn write_private(path: &Path, text: &str) -> io::Result<()> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    file.persist(path)?;
+    Ok(())
+}
+
 /// Why a coordinator cannot be reached.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -114,14 +124,9 @@ impl Access {
         }
     }
 
-    /// Replaces `path` in one step with a file that only its owner can read.
     #[doc(hidden)]
     pub fn save(&self, path: &Path) -> io::Result<()> {
-        let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-        file.write_all(toml::to_string(self).map_err(io::Error::other)?.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
+        write_private(path, &toml::to_string(self).map_err(io::Error::other)?)
     }
 
     /// Opens a channel to the coordinator, trusting its certificate alone.

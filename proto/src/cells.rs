@@ -1,8 +1,10 @@
 //! Small conveniences on the generated result types.
 
-use std::fmt;
+use std::{fmt, sync::LazyLock};
 
-use crate::v1::{Coverage, Endpoint, Failure, Gpu, Layout, Measurement, Node, RunState, Status};
+use crate::v1::{
+    Coverage, Endpoint, Failure, Gpu, Layout, Measurement, Node, Plan, RunState, Selection, Status,
+};
 
 impl Measurement {
     /// A cell that ended with no value, and did not fail.
@@ -54,6 +56,17 @@ impl Coverage {
     }
 }
 
+impl Selection {
+    /// A benchmark or a family, with its default parameters.
+    #[doc(hidden)]
+    pub fn of(name: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            params: Vec::new(),
+        }
+    }
+}
+
 impl RunState {
     /// Whether the run will change no more.
     pub fn has_ended(self) -> bool {
@@ -80,6 +93,13 @@ impl Node {
 }
 
 impl Layout {
+    /// Its plan, or the default one if it has none.
+    #[doc(hidden)]
+    pub fn plan(&self) -> &Plan {
+        static DEFAULT: LazyLock<Plan> = LazyLock::new(Plan::default);
+        self.plan.as_ref().unwrap_or(&DEFAULT)
+    }
+
     /// Whether any of its numbers come from a model.
     pub fn is_simulated(&self) -> bool {
         self.nodes.iter().any(|node| node.simulated)

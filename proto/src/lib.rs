@@ -5,11 +5,13 @@
 
 mod access;
 mod cells;
+mod codec;
 
+#[doc(hidden)]
+pub use access::write_private;
 pub use access::{Access, AccessError, Connection, Role, SERVER_NAME, Token, default_state_dir};
 
 /// Version 1 of the protocol, generated from `fleetmark/v1/*.proto`.
-#[allow(clippy::large_enum_variant)]
 pub mod v1 {
     tonic::include_proto!("fleetmark.v1");
 
@@ -33,6 +35,11 @@ pub const MAX_PAYLOAD_BYTES: usize = 16 << 10;
 pub const MAX_REASON_BYTES: usize = 4 << 10;
 /// A stream is given up after this many heartbeat periods of silence.
 pub const SILENT_HEARTBEATS: u32 = 5;
+
+/// A worker's warning, which the diagnosis looks for.
+#[doc(hidden)]
+pub const IBGDA_DID_NOT_START: &str = "IBGDA is turned on, but NVSHMEM fell back to the CPU proxy: \
+    see the ibgda check of `agent doctor`";
 
 /// Checks that a node's name is safe in hostlists, terminals and commands.
 pub fn check_node_name(name: &str) -> Result<(), String> {

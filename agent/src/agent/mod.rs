@@ -1,12 +1,14 @@
-//! The agent's loop, which carries out what the ledger decides.
+//! The agent's loop, which carries out what its job table decides.
 
 use std::{
     collections::HashMap,
     time::{Duration, Instant},
 };
 
-use fleetmark_common::service::Manager;
-use fleetmark_proto::v1::{Cause, Hello, coordinator_message::Kind};
+use fleetmark_program::service::Manager;
+use fleetmark_proto::v1::{
+    Cause, Hello, Survey, Surveyed, agent_message, coordinator_message::Kind,
+};
 use tokio::{
     sync::mpsc,
     time::{Interval, MissedTickBehavior, interval, sleep_until, timeout},
@@ -15,9 +17,10 @@ use tracing::{debug, info, warn};
 
 use crate::{
     child::when,
-    ledger::{Action, Ledger},
+    jobs::{Action, JobTable},
     link::{Dialer, Link, Refusal},
-    pause::Gate,
+    pause::PauseLock,
+    survey::{Surveyor, Update, update_hello, update_nics},
     worker::{Event, Order, Port, WorkerId, Workers},
 };
 
@@ -29,7 +32,7 @@ const LOOK_PERIOD: Duration = Duration::from_millis(250);
 
 pub struct Agent<W> {
     hello: Hello,
-    ledger: Ledger,
+    jobs: JobTable,
     link: Option<Link>,
     workers: W,
     /// For each worker that has not ended.
@@ -38,7 +41,8 @@ pub struct Agent<W> {
     events: mpsc::UnboundedReceiver<(WorkerId, Event)>,
     /// Workers that have ended, and whose processes cannot be killed.
     stuck: usize,
-    gate: Option<Gate>,
+    surveyor: Option<Surveyor>,
+    pause_lock: Option<PauseLock>,
     looks: Option<Interval>,
     manager: Manager,
     pings: Option<Interval>,
@@ -48,9 +52,11 @@ impl<W: Workers> Agent<W> {
     /// An agent that introduces itself with `hello`, and has `workers` do its jobs.
     pub fn new(hello: Hello, workers: W) -> Self {
         let gpus = hello.inventory.iter().flat_map(|inventory| &inventory.gpus);
+        let mut jobs = JobTable::default();
+        jobs.gpus = gpus.map(|gpu| gpu.uuid.clone()).collect();
         let (event_sender, events) = mpsc::unbounded_channel();
         Self {
-            ledger: Ledger::new(gpus.map(|gpu| gpu.uuid.clone()).collect()),
+            jobs,
             hello,
             link: None,
             workers,
@@ -58,19 +64,27 @@ impl<W: Workers> Agent<W> {
             event_sender,
             events,
             stuck: 0,
-            gate: None,
+            surveyor: None,
+            pause_lock: None,
             looks: None,
             manager: Manager::default(),
             pings: None,
         }
     }
 
-    /// Makes it keep `manager` informed, and obey the pauses at `gate`.
-    pub fn answering_to(self, manager: Manager, gate: Option<Gate>) -> Self {
+    /// Makes it look at its node again whenever the coordinator asks.
+    pub fn with_surveyor(mut self, surveyor: Surveyor) -> Self {
+        self.hello.takes_surveys = true;
+        self.surveyor = Some(surveyor);
+        self
+    }
+
+    /// Makes it keep `manager` informed, and obey the pauses at `pause_lock`.
+    pub fn with_manager(self, manager: Manager, pause_lock: Option<PauseLock>) -> Self {
         Self {
-            looks: gate.is_some().then(|| every(LOOK_PERIOD)),
+            looks: pause_lock.is_some().then(|| every(LOOK_PERIOD)),
             pings: manager.ping_period().map(every),
-            gate,
+            pause_lock,
             manager,
             ..self
         }
@@ -82,7 +96,7 @@ impl<W: Workers> Agent<W> {
         mut dialer: Dialer,
         stop: impl Future<Output = ()>,
     ) -> Result<(), Refusal> {
-        let actions = self.check_pause(|gate| gate.look());
+        let actions = self.check_pause(|pause_lock| pause_lock.look());
         self.perform(actions);
         self.manager.ready();
         let result = tokio::select! {
@@ -105,11 +119,11 @@ impl<W: Workers> Agent<W> {
     }
 
     /// Workers carry on meanwhile, and what they measure is kept. It gives up, to be called again,
-    /// if a pause makes its greeting untrue.
+    /// if a pause or a survey makes its greeting untrue.
     async fn join(&mut self, dialer: &mut Dialer) -> Result<(), Refusal> {
         let hello = Hello {
-            seats: self.ledger.seats(),
-            pause_reason: self.ledger.pause_reason().unwrap_or_default().into(),
+            seats: self.jobs.seats(),
+            pause_reason: self.jobs.pause_reason().unwrap_or_default().into(),
             ..self.hello.clone()
         };
         let joining = dialer.join(&hello);
@@ -119,21 +133,21 @@ impl<W: Workers> Agent<W> {
                 joined = &mut joining => break joined?,
                 () = self.step() => {}
             }
-            if self.ledger.pause_reason().unwrap_or_default() != hello.pause_reason {
+            if self.jobs.pause_reason().unwrap_or_default() != hello.pause_reason
+                || (&self.hello.inventory, &self.hello.offers) != (&hello.inventory, &hello.offers)
+            {
                 return Ok(());
             }
         };
         self.link = Some(link);
-        let actions = self
-            .ledger
-            .on_message(Kind::Welcome(welcome), Instant::now());
+        let actions = self.jobs.on_message(Kind::Welcome(welcome), Instant::now());
         self.perform(actions);
         Ok(())
     }
 
     /// Handles one message, event or timer. Cancelling it loses nothing.
     async fn step(&mut self) {
-        let tick = self.ledger.next_tick().map(|at| sleep_until(at.into()));
+        let tick = self.jobs.next_tick().map(|at| sleep_until(at.into()));
         let actions = tokio::select! {
             message = when(self.link.as_mut().map(Link::receive)) => match message {
                 Ok(message) => self.on_message(message),
@@ -144,8 +158,11 @@ impl<W: Workers> Agent<W> {
                 }
             },
             Some((worker, event)) = self.events.recv() => self.on_event(worker, event),
-            () = when(tick) => self.ledger.tick(Instant::now()),
-            _ = when(self.looks.as_mut().map(Interval::tick)) => self.check_pause(|gate| gate.look()),
+            Some((number, update)) = when(self.surveyor.as_mut().map(Surveyor::answer)) => {
+                self.on_survey(number, update)
+            }
+            () = when(tick) => self.jobs.tick(Instant::now()),
+            _ = when(self.looks.as_mut().map(Interval::tick)) => self.check_pause(|pause_lock| pause_lock.look()),
             _ = when(self.pings.as_mut().map(Interval::tick)) => return self.manager.ping(),
         };
         self.perform(actions);
@@ -153,24 +170,65 @@ impl<W: Workers> Agent<W> {
 
     fn on_message(&mut self, message: Kind) -> Vec<Action> {
         let mut actions = match message {
-            Kind::Start(_) => self.check_pause(Gate::enter),
+            Kind::Start(_) => self.check_pause(PauseLock::enter),
+            Kind::Survey(survey) => {
+                // The driver of a node that is in use is left alone.
+                let whole = survey.whole && self.jobs.pause_reason().is_none();
+                self.surveyor
+                    .iter()
+                    .for_each(|it| it.ask(Survey { whole, ..survey }));
+                let under_way = agent_message::Kind::Surveyed(Surveyed {
+                    number: survey.number,
+                    under_way: true,
+                    ..Surveyed::default()
+                });
+                Vec::from_iter(whole.then_some(Action::Send(under_way)))
+            }
             _ => Vec::new(),
         };
-        actions.extend(self.ledger.on_message(message, Instant::now()));
+        actions.extend(self.jobs.on_message(message, Instant::now()));
         actions
     }
 
-    fn check_pause(&mut self, look: fn(&mut Gate) -> Option<String>) -> Vec<Action> {
-        let reason = self.gate.as_mut().and_then(look);
+    fn on_survey(&mut self, number: u64, update: Update) -> Vec<Action> {
+        let mut answer = Surveyed {
+            number,
+            ..Surveyed::default()
+        };
+        let before = (self.hello.offers.clone(), self.hello.checks.clone());
+        match update {
+            Update::Nics(nics) => update_nics(&mut self.hello, nics),
+            Update::Whole(findings) => {
+                let has_every_gpu = update_hello(&mut self.hello, &findings);
+                if self.hello.offers != before.0 {
+                    findings.log();
+                }
+                if has_every_gpu {
+                    let gpus = findings.inventory.gpus;
+                    self.jobs.gpus = gpus.iter().map(|gpu| gpu.uuid.clone()).collect();
+                    self.workers.set_gpus(gpus);
+                }
+            }
+        }
+        let now = (self.hello.offers.clone(), self.hello.checks.clone());
+        if now != before {
+            (answer.offers, answer.checks) = now;
+        }
+        answer.inventory.clone_from(&self.hello.inventory);
+        vec![Action::Send(agent_message::Kind::Surveyed(answer))]
+    }
+
+    fn check_pause(&mut self, look: fn(&mut PauseLock) -> Option<String>) -> Vec<Action> {
+        let reason = self.pause_lock.as_mut().and_then(look);
         if reason.is_some() {
             self.workers.dismiss_spares();
         }
         match reason.as_deref() {
-            same if same == self.ledger.pause_reason() => return Vec::new(),
+            same if same == self.jobs.pause_reason() => return Vec::new(),
             Some(reason) => info!("paused: {reason}"),
             None => info!("resumed"),
         }
-        self.ledger.set_pause(reason)
+        self.jobs.set_pause(reason)
     }
 
     fn on_event(&mut self, worker: WorkerId, event: Event) -> Vec<Action> {
@@ -192,7 +250,7 @@ impl<W: Workers> Agent<W> {
             }
             Event::Arrived { .. } | Event::Measured(_) | Event::Profiled(_) => {}
         }
-        self.ledger.on_event(worker, event, Instant::now())
+        self.jobs.on_event(worker, event, Instant::now())
     }
 
     fn perform(&mut self, actions: Vec<Action>) {
@@ -222,10 +280,10 @@ impl<W: Workers> Agent<W> {
     /// To whoever waits for a pause, and to systemd.
     fn show_state(&mut self) {
         let is_busy = !self.orders.is_empty() || self.stuck > 0;
-        if !is_busy && let Some(gate) = &mut self.gate {
-            gate.leave();
+        if !is_busy && let Some(pause_lock) = &mut self.pause_lock {
+            pause_lock.leave();
         }
-        self.manager.status(|| match self.ledger.pause_reason() {
+        self.manager.status(|| match self.jobs.pause_reason() {
             Some(reason) => format!("paused: {reason}"),
             None if self.link.is_none() => "waiting for the coordinator".into(),
             None if is_busy => "busy".into(),
@@ -237,10 +295,10 @@ impl<W: Workers> Agent<W> {
         info!("leaving");
         self.manager.stopping();
         let [for_workers, for_coordinator] = LEAVING_STEPS;
-        let actions = self.ledger.stop_all(LEAVING);
+        let actions = self.jobs.stop_all(LEAVING);
         self.perform(actions);
-        let _ = timeout(for_workers, self.see_workers_out()).await;
-        let actions = self.ledger.end_all(LEAVING);
+        let _ = timeout(for_workers, self.wait_for_workers()).await;
+        let actions = self.jobs.end_all(LEAVING);
         self.perform(actions);
         if let Some(link) = self.link {
             let _ = timeout(for_coordinator, link.close()).await;
@@ -248,7 +306,7 @@ impl<W: Workers> Agent<W> {
     }
 
     /// Does not listen to the coordinator, so that no new job starts.
-    async fn see_workers_out(&mut self) {
+    async fn wait_for_workers(&mut self) {
         while !self.orders.is_empty()
             && let Some((worker, event)) = self.events.recv().await
         {

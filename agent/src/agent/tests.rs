@@ -89,10 +89,10 @@ impl Stream {
     }
 }
 
-struct Door(mpsc::UnboundedSender<Stream>);
+struct Coordinator(mpsc::UnboundedSender<Stream>);
 
 #[tonic::async_trait]
-impl Agents for Door {
+impl Agents for Coordinator {
     type JoinStream = UnboundedReceiverStream<Result<CoordinatorMessage, Status>>;
 
     async fn join(
@@ -153,8 +153,8 @@ fn serve(access_file: &Path) -> mpsc::UnboundedReceiver<Stream> {
     access.save(access_file).unwrap();
     let identity = Identity::from_pem(made.cert.pem(), made.signing_key.serialize_pem());
     let server = Server::builder().tls_config(ServerTlsConfig::new().identity(identity));
-    let (door, streams) = mpsc::unbounded_channel();
-    let service = AgentsServer::new(Door(door));
+    let (joins, streams) = mpsc::unbounded_channel();
+    let service = AgentsServer::new(Coordinator(joins));
     tokio::spawn(server.unwrap().serve_with_incoming(service, incoming));
     streams
 }

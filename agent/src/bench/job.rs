@@ -1,4 +1,4 @@
-//! One job on this node, tried until each of its cells has ended.
+//! One job on this node: starting its workers, and relaying between them.
 
 use std::{
     collections::BTreeMap,
@@ -6,203 +6,186 @@ use std::{
     time::Instant,
 };
 
-use fleetmark_common::{
-    judge::{Account, CellId, Ending, History, Ruling},
-    view::{say, words},
+use fleetmark_plan::{
+    job::{self, Attempt, Ended, Job},
+    retry::{CellId, Ending},
 };
+use fleetmark_program::say;
 use fleetmark_proto::v1::{
-    self, Cause, CellResult, Endpoint, JobProfile, Layout, Measurement, Seat, Spec, Stage, Start,
-    Status,
+    CellResult, Endpoint, JobProfile, Layout, LeftOut, Measurement, Seat, Stage, Start, Status,
 };
+use fleetmark_results::words;
 use tokio::sync::mpsc;
 
 use crate::worker::{Event, Order, Port, WorkerId, Workers};
 
-/// By GPU: why it is held by a worker that cannot be killed.
-type Stuck = BTreeMap<Option<u32>, String>;
-
-pub struct Job<'a> {
-    layout: &'a Layout,
-    stage: &'a Stage,
-    /// By rank.
-    ends: Vec<Endpoint>,
-    /// What every seat's Start has in common.
-    start: Start,
-    /// `None` until the cell has ended.
-    cells: BTreeMap<CellId, Option<Measurement>>,
+/// What a run's jobs share.
+pub struct Shared {
+    pub started: Instant,
+    /// By GPU: why it is held by a worker that cannot be killed.
+    pub stuck: BTreeMap<Option<u32>, String>,
+    pub profiles: Vec<JobProfile>,
 }
 
-impl<'a> Job<'a> {
-    pub fn new(layout: &'a Layout, stage: &'a Stage, ends: Vec<Endpoint>, start: Start) -> Self {
-        let both_ways =
-            |position| (0..ends.len()).map(move |rank| (CellId::new(position, rank), None));
-        Self {
-            cells: (0..stage.specs.len()).flat_map(both_ways).collect(),
+pub struct LocalJob<'a> {
+    layout: &'a Layout,
+    stage: &'a Stage,
+    /// As planned.
+    ends: Vec<Endpoint>,
+    job: Job,
+    ended: BTreeMap<CellId, CellResult>,
+}
+
+impl<'a> LocalJob<'a> {
+    /// The cells of a benchmark that has an `obstacle` are skipped.
+    pub fn new(
+        layout: &'a Layout,
+        stage: &'a Stage,
+        ends: Vec<Endpoint>,
+        obstacle: impl Fn(&str, &[Endpoint]) -> Option<String>,
+    ) -> Self {
+        let mut job = Job::new(stage, vec![0; ends.len()]);
+        let skipped = job.end_where(|cell| {
+            let reason = obstacle(&job::spec(layout, stage, cell).benchmark, &ends)?;
+            Some(Measurement::missing(Status::Skipped, reason))
+        });
+        let mut local = Self {
             layout,
             stage,
             ends,
-            start,
+            job,
+            ended: BTreeMap::new(),
+        };
+        local.keep(skipped);
+        local
+    }
+
+    pub async fn run(&mut self, workers: &impl Workers, run: &mut Shared) {
+        while !self.job.is_done() {
+            let stuck = self.members().enumerate().filter_map(|(rank, end)| {
+                Some((
+                    rank,
+                    Measurement::missing(Status::Skipped, run.stuck.get(&end.gpu)?),
+                ))
+            });
+            let stuck = BTreeMap::from_iter(stuck);
+            let ended = match stuck.is_empty() {
+                true => (self.attempt(workers, run).await).conclude(&mut self.job, None),
+                false => self.job.go_without(&stuck),
+            };
+            self.keep(ended);
         }
     }
 
-    /// Ends the cells for which there is a reason.
-    pub fn skip(&mut self, reason: impl Fn(&Spec) -> Option<String>) {
-        for cell in Vec::from_iter(self.remaining()) {
-            if let Some(reason) = reason(self.spec(cell)) {
-                self.end(cell, Measurement::missing(Status::Skipped, reason));
-            }
-        }
+    /// By rank.
+    fn members(&self) -> impl ExactSizeIterator<Item = &Endpoint> {
+        self.job.members.present().iter().map(|&it| &self.ends[it])
     }
 
-    pub async fn run(
-        &mut self,
-        workers: &impl Workers,
-        run_start: Instant,
-        stuck: &mut Stuck,
-        profiles: &mut Vec<JobProfile>,
-    ) {
-        let mut history = History::default();
-        while self.remaining().next().is_some() {
-            if let Some(reason) = self.ends.iter().find_map(|end| stuck.get(&end.gpu)) {
-                return self.end_all(&Measurement::missing(Status::Skipped, reason));
-            }
-            self.announce();
-            let offset_us = run_start.elapsed().as_micros() as u64;
-            let account = self.attempt(workers, offset_us, stuck, profiles).await;
-            match history.rule(account) {
-                Ruling::TryAgain => {}
-                Ruling::EndCell(cell, measurement) => self.end(cell, measurement),
-                Ruling::EndAll(measurement) => self.end_all(&measurement),
-            }
-        }
+    fn member(&self, rank: usize) -> Endpoint {
+        self.ends[self.job.members.present()[rank]].clone()
     }
 
-    /// Tells someone who is waiting at a terminal what is going on.
-    fn announce(&self) {
-        if io::stderr().is_terminal() {
-            let cells = words::counted(self.remaining().count() as u64, "cell");
-            let ends = words::ends(&self.ends[0], "<->", self.ends.get(1));
-            say(&format!("Measuring {cells} on {ends}"));
+    fn keep(&mut self, ended: Ended) {
+        let ends = |some: &[usize]| some.iter().map(|&it| self.ends[it].clone()).collect();
+        let left_out = |(status, reason, some): (Status, &str, &[usize])| LeftOut {
+            members: ends(some),
+            status: status.into(),
+            reason: reason.into(),
+        };
+        for (cell, measurement) in ended {
+            let mut result = CellResult {
+                spec: self.stage.specs[cell.position()],
+                from: Some(self.ends[cell.source()].clone()),
+                measurement: Some(measurement),
+                ..CellResult::default()
+            };
+            if self.job.is_group() {
+                result.members = ends(&self.job.members.listed());
+                result.from = result.members.first().cloned();
+                result.left_out = self.job.members.left_out().map(left_out).collect();
+            } else {
+                result.to = self.ends.get(1 - cell.source()).cloned();
+            }
+            self.ended.insert(cell, result);
         }
     }
 
     /// Starts a worker at each end, and relays between them until all are gone.
-    async fn attempt(
-        &mut self,
-        workers: &impl Workers,
-        offset_us: u64,
-        stuck: &mut Stuck,
-        profiles: &mut Vec<JobProfile>,
-    ) -> Account {
+    async fn attempt(&mut self, workers: &impl Workers, run: &mut Shared) -> Attempt {
+        if io::stderr().is_terminal() {
+            let cells = words::counted(self.job.remaining().len() as u64, "cell");
+            let ends = words::members(&self.ends);
+            say(&format!("Measuring {cells} on {ends}"));
+        }
+        let offset_us = run.started.elapsed().as_micros() as u64;
+        let mut attempt = Attempt::new(&self.job);
         let (sender, mut events) = mpsc::unbounded_channel();
         let launch = |rank: usize| {
             let (orders, port) = Port::open(WorkerId(rank as u64), sender.clone());
-            workers.launch(self.start_of(rank), port);
+            workers.launch(self.start(&attempt, rank), port);
             orders
         };
-        let orders: Vec<_> = (0..self.ends.len()).map(launch).collect();
+        let orders: Vec<_> = (0..self.members().len()).map(launch).collect();
         drop(sender);
         let tell_all = |order: Order| orders.iter().for_each(|to| drop(to.send(order.clone())));
-        let mut arrived = BTreeMap::new();
-        let mut account = Account::default();
-        while account.endings.len() < orders.len()
+        while attempt.endings.len() < orders.len()
             && let Some((WorkerId(rank), event)) = events.recv().await
         {
-            let rank = rank as usize;
+            let (rank, end) = (rank as usize, self.member(rank as usize));
             match event {
                 Event::Arrived { payload, .. } => {
-                    arrived.insert(rank, payload);
-                    if arrived.len() == orders.len() {
-                        tell_all(Order::Release(
-                            std::mem::take(&mut arrived).into_values().collect(),
-                        ));
+                    if attempt.arrive(rank, payload) {
+                        tell_all(Order::Release(attempt.release()));
                     }
                 }
                 Event::Measured(measured) => {
                     let measurement = measured.measurement.unwrap_or_default();
-                    account.measured_any |= measurement.status() == Status::Ok;
-                    self.end(CellId(measured.cell), measurement);
+                    let cell = CellId(measured.cell);
+                    if attempt.report(&mut self.job, cell, measurement.status()) {
+                        self.keep(vec![(cell, measurement)]);
+                    }
                 }
-                Event::Profiled(profile) => profiles.push(JobProfile {
-                    endpoint: Some(self.ends[rank].clone()),
+                Event::Profiled(profile) => run.profiles.push(JobProfile {
+                    endpoint: Some(end.clone()),
                     profile: Some(profile),
                     offset_us,
                     ..JobProfile::default()
                 }),
-                Event::Stuck(reason) => drop(stuck.insert(self.ends[rank].gpu, reason)),
-                Event::Freed => drop(stuck.remove(&self.ends[rank].gpu)),
+                Event::Stuck(reason) => drop(run.stuck.insert(end.gpu, reason)),
+                Event::Freed => drop(run.stuck.remove(&end.gpu)),
                 Event::Ended(ending) => {
-                    // A partner that is gone will say why by itself; killing it would hide that.
-                    if !matches!(ending.cause(), Cause::Complete | Cause::PartnerGone) {
+                    if attempt.worker_ended(Ending::new(rank, &end.to_string(), ending)) {
                         tell_all(Order::Kill("its partner is gone"));
                     }
-                    account
-                        .endings
-                        .push(Ending::new(rank, &self.ends[rank].to_string(), ending));
                 }
             }
         }
-        for ending in &mut account.endings {
-            ending
-                .cell
-                .take_if(|cell| self.cells.get(cell) != Some(&None));
-        }
-        account
+        attempt
     }
 
-    fn start_of(&self, rank: usize) -> Start {
-        let cell = |cell: CellId| v1::Cell {
-            id: cell.0,
-            spec: Some(self.spec(cell).clone()),
-            from_rank: cell.source() as u32,
-        };
-        let gpu = self.ends[rank]
-            .gpu
-            .map(|gpu| &self.layout.nodes[0].gpus()[gpu as usize]);
+    fn start(&self, attempt: &Attempt, rank: usize) -> Start {
+        let plan = self.layout.plan();
+        let uuid = |gpu| self.layout.nodes[0].gpus()[gpu as usize].uuid.clone();
         Start {
             seat: Some(Seat {
                 attempt: 0,
                 rank: rank as u32,
             }),
-            nodes: self.ends.iter().map(|end| end.node.clone()).collect(),
-            gpu_uuid: gpu.map(|gpu| gpu.uuid.clone()).unwrap_or_default(),
-            cells: self.remaining().map(cell).collect(),
-            ..self.start.clone()
-        }
-    }
-
-    fn spec(&self, cell: CellId) -> &'a Spec {
-        &self.layout.specs[self.stage.specs[cell.position()] as usize]
-    }
-
-    fn remaining(&self) -> impl Iterator<Item = CellId> {
-        let open = self.cells.iter().filter(|(_, ended)| ended.is_none());
-        open.map(|(&cell, _)| cell)
-    }
-
-    fn end(&mut self, cell: CellId, measurement: Measurement) {
-        if let Some(ended) = self.cells.get_mut(&cell) {
-            ended.get_or_insert(measurement);
-        }
-    }
-
-    fn end_all(&mut self, measurement: &Measurement) {
-        for ended in self.cells.values_mut() {
-            ended.get_or_insert_with(|| measurement.clone());
+            gpu_uuid: self.member(rank).gpu.map(uuid).unwrap_or_default(),
+            timeout_ms: fleetmark_plan::timeout(plan).as_millis() as u32,
+            profile: plan.profile,
+            ..attempt.start(rank, &self.job, self.layout, self.stage, |it| {
+                self.member(it)
+            })
         }
     }
 
     /// A result for every cell. Those that have not ended are cancelled.
     pub fn into_results(mut self) -> Vec<CellResult> {
-        self.end_all(&Measurement::missing(Status::Cancelled, "interrupted"));
-        let result = |(cell, measurement): (CellId, _)| CellResult {
-            retest: 0,
-            spec: self.stage.specs[cell.position()],
-            from: Some(self.ends[cell.source()].clone()),
-            to: self.ends.get(1 - cell.source()).cloned(),
-            measurement,
-            shared: false,
-        };
-        self.cells.into_iter().map(result).collect()
+        let cancelled = Measurement::missing(Status::Cancelled, "interrupted");
+        let ended = self.job.end_all(&cancelled);
+        self.keep(ended);
+        self.ended.into_values().collect()
     }
 }

@@ -5,25 +5,23 @@ mod run;
 #[cfg(test)]
 mod tests;
 
-use std::{process::ExitCode, time::Duration};
+use std::time::Duration;
 
 use anyhow::ensure;
-use fleetmark_common::{
-    plan::{self, written},
-    view::{self, Digest, FleetProfile, Output, Screen, Trace, TraceArg, say, words},
-};
+use fleetmark_output::{FleetProfile, RunData, Screen, Trace, TraceArg};
+use fleetmark_plan::written;
+use fleetmark_program::Output;
 use fleetmark_proto::v1::{Layout, Node, Plan, RunState, Selection, Sweep};
+use fleetmark_results::words;
 
 use self::run::{LocalRun, Record};
 use crate::{
+    command::{self, INCOMPLETE},
     convert,
-    node::{self, BAD_USAGE},
     options::{SiteArgs, default_name},
     survey,
     worker::Processes,
 };
-
-const INCOMPLETE: u8 = 3;
 
 #[derive(Debug, clap::Args)]
 pub struct Bench {
@@ -51,23 +49,9 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn main(self) -> ExitCode {
-        let exit = node::runtime()
-            .map_err(anyhow::Error::from)
-            .and_then(|runtime| runtime.block_on(self.execute()));
-        exit.unwrap_or_else(|error| {
-            say(&format!("error: {error:#}"));
-            BAD_USAGE.into()
-        })
-    }
-
-    async fn execute(self) -> anyhow::Result<ExitCode> {
-        let selection = |name| Selection {
-            name,
-            params: Vec::new(),
-        };
+    pub async fn execute(self) -> anyhow::Result<u8> {
         let plan = Plan {
-            benchmarks: self.names.into_iter().map(selection).collect(),
+            benchmarks: self.names.into_iter().map(Selection::of).collect(),
             params: self.params,
             timeout_ms: self.timeout.unwrap_or_default().as_millis().try_into()?,
             ..Plan::default()
@@ -77,12 +61,12 @@ impl Bench {
         let profile = self.profile || trace.is_some();
         layout.plan = Some(Plan { profile, ..plan });
 
-        let stop = node::stop_request(false)?;
+        let stop = command::stop_request(false)?;
         tokio::pin!(stop);
         let site = self.site.site(vec!["lo".into()]);
         let findings = tokio::select! {
-            findings = survey::take(&site) => findings?,
-            () = &mut stop => return Ok(INCOMPLETE.into()),
+            findings = survey::take(&site, None) => findings?,
+            () = &mut stop => return Ok(INCOMPLETE),
         };
         let gpus = findings.inventory.gpus.clone();
         if let Some(gpu) = self.gpu {
@@ -111,9 +95,9 @@ impl Bench {
 /// All of a layout that does not depend on the node.
 fn lay_out(plan: &Plan) -> anyhow::Result<Layout> {
     let benchmarks = convert::catalogue();
-    let specs = plan::expand(plan, &benchmarks)?;
+    let specs = fleetmark_plan::expand(plan, &benchmarks)?;
     Ok(Layout {
-        stages: plan::stages(&specs, &benchmarks)?,
+        stages: fleetmark_plan::stages(&specs, &benchmarks)?,
         benchmarks,
         specs,
         ..Layout::default()
@@ -130,34 +114,22 @@ fn print(
     }: Record,
     is_profiled: bool,
     trace: Option<Trace>,
-) -> anyhow::Result<ExitCode> {
+) -> anyhow::Result<u8> {
     let jobs = || profiles.iter().cloned().map(Ok);
     let profile = is_profiled
         .then(|| FleetProfile::merge(jobs()))
         .transpose()?;
-    let (screen, results) = (Screen::of_stdout(), &mut results.into_iter().map(Ok));
-    output.print(|out, format| {
-        view::run(
-            out,
-            format,
-            screen,
-            &run,
-            layout,
-            results,
-            &Digest {
-                verdict: None,
-                profile,
-            },
-        )
-    })?;
+    let mut data = RunData::new(run.clone(), layout.clone(), results);
+    data.profile = profile;
+    output.print(|out, format| fleetmark_output::run(out, format, Screen::of_stdout(), &data))?;
     if let Some(trace) = trace {
         trace.write(jobs())?;
     }
     let cells = run.coverage.unwrap_or_default();
     Ok(
         match run.state() == RunState::Finished && cells.ok == cells.planned {
-            true => ExitCode::SUCCESS,
-            false => INCOMPLETE.into(),
+            true => 0,
+            false => INCOMPLETE,
         },
     )
 }

@@ -2,12 +2,13 @@
 
 use std::{collections::BTreeMap, time::Instant};
 
-use fleetmark_common::{plan, unix_ms};
+use fleetmark_program::unix_ms;
 use fleetmark_proto::v1::{
-    CellResult, Coverage, Endpoint, JobProfile, Layout, Run, RunState, Scope, Stage, Start,
+    CellResult, Coverage, Endpoint, JobProfile, Layout, Run, RunState, Scope, Stage, Status,
 };
+use fleetmark_results::Grouping;
 
-use super::job::Job;
+use super::job::{LocalJob, Shared};
 use crate::worker::Workers;
 
 pub struct LocalRun<'a, W> {
@@ -29,22 +30,24 @@ pub struct Record {
 impl<'a, W: Workers> LocalRun<'a, W> {
     /// Ends every cell: as cancelled, once `stop` has resolved.
     pub async fn measure(&self, stop: impl Future<Output = ()>) -> Record {
-        let (started_ms, started) = (unix_ms(), Instant::now());
+        let started_ms = unix_ms();
         let stages = self.layout.stages.iter();
         let mut jobs: Vec<_> = stages.flat_map(|stage| self.jobs(stage)).collect();
-        let mut profiles = Vec::new();
+        let mut shared = Shared {
+            started: Instant::now(),
+            stuck: BTreeMap::new(),
+            profiles: Vec::new(),
+        };
         let work = async {
-            let mut stuck = BTreeMap::new();
             for job in &mut jobs {
-                job.run(self.workers, started, &mut stuck, &mut profiles)
-                    .await;
+                job.run(self.workers, &mut shared).await;
             }
         };
         let state = tokio::select! {
             () = work => RunState::Finished,
             () = stop => RunState::Cancelled,
         };
-        let results: Vec<_> = jobs.into_iter().flat_map(Job::into_results).collect();
+        let results: Vec<_> = jobs.into_iter().flat_map(LocalJob::into_results).collect();
         let run = Run {
             state: state.into(),
             submitted_ms: started_ms,
@@ -56,29 +59,21 @@ impl<'a, W: Workers> LocalRun<'a, W> {
         Record {
             run,
             results,
-            profiles,
+            profiles: shared.profiles,
         }
     }
 
-    fn jobs(&self, stage: &'a Stage) -> Vec<Job<'a>> {
-        let plan = self.layout.plan.clone().unwrap_or_default();
-        let job = |gpus: Vec<Option<u32>>| {
-            let node = &self.layout.nodes[0];
+    fn jobs(&self, stage: &'a Stage) -> impl Iterator<Item = LocalJob<'a>> {
+        self.places(stage).into_iter().map(|gpus| {
             let end = |gpu| Endpoint {
-                node: node.name.clone(),
+                node: self.layout.nodes[0].name.clone(),
                 gpu,
             };
-            let ends: Vec<_> = gpus.into_iter().map(end).collect();
-            let start = Start {
-                timeout_ms: plan::timeout(&plan).as_millis() as u32,
-                profile: plan.profile,
-                ..Start::default()
-            };
-            let mut job = Job::new(self.layout, stage, ends.clone(), start);
-            job.skip(|spec| self.obstacle(stage, &spec.benchmark, &ends));
-            job
-        };
-        self.places(stage).into_iter().map(job).collect()
+            let ends = gpus.into_iter().map(end).collect();
+            LocalJob::new(self.layout, stage, ends, |name, ends| {
+                self.obstacle(stage, name, ends)
+            })
+        })
     }
 
     /// The GPUs of each job. Where no job is possible there is still one, to say why.
@@ -88,9 +83,11 @@ impl<'a, W: Workers> LocalRun<'a, W> {
             return vec![vec![None]];
         }
         let pairs = |a| (a + 1..gpus).map(move |b| vec![Some(a), Some(b)]);
-        let mut places: Vec<_> = match stage.scope() == Scope::Local || gpus == 1 {
-            true => (0..gpus).map(|gpu| vec![Some(gpu)]).collect(),
-            false => (0..gpus).flat_map(pairs).collect(),
+        let grouping = Grouping::of_stage(self.layout, stage);
+        let mut places: Vec<_> = match stage.scope() {
+            Scope::Group if grouping != Some(Grouping::Rail) => vec![(0..gpus).map(Some).collect()],
+            Scope::Pair | Scope::PairInNode if gpus > 1 => (0..gpus).flat_map(pairs).collect(),
+            _ => (0..gpus).map(|gpu| vec![Some(gpu)]).collect(),
         };
         places.retain(|gpus| self.only_gpu.is_none() || gpus.contains(&self.only_gpu));
         places
@@ -105,8 +102,9 @@ impl<'a, W: Workers> LocalRun<'a, W> {
         }
         match (stage.scope(), stage.on_gpu, ends) {
             (_, true, [Endpoint { gpu: None, .. }]) => Some("this node has no usable GPU".into()),
-            (Scope::Local, ..) | (.., [_, _]) => None,
+            (Scope::Local, ..) | (.., [_, _, ..]) => None,
             (Scope::Pair, false, _) => Some(format!("it measures between two nodes: {FLEET}")),
+            (Scope::Group, ..) => Some(format!("its group has no other GPU on this node: {FLEET}")),
             (Scope::Pair, ..) => Some(format!("it needs two GPUs, and this node has one: {FLEET}")),
             _ => Some("it needs two GPUs in one node, and this node has one".into()),
         }
@@ -118,8 +116,14 @@ fn coverage(results: &[CellResult]) -> Coverage {
         planned: results.len() as u64,
         ..Coverage::default()
     };
-    for measurement in results.iter().flat_map(|result| &result.measurement) {
-        *coverage.of(measurement.status()) += 1;
+    for result in results {
+        let status = result
+            .measurement
+            .as_ref()
+            .map(|it| it.status())
+            .unwrap_or_default();
+        *coverage.of(status) += 1;
+        coverage.partial += u64::from(status == Status::Ok && !result.left_out.is_empty());
     }
     coverage
 }

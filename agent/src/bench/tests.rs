@@ -47,6 +47,7 @@ async fn work(start: Start, port: &mut Port) -> Ending {
             }
             "hang" => future::pending().await,
             _ => port.tell(Event::Measured(Box::new(Measured {
+                unsupported: false,
                 cell: cell.id,
                 measurement: Some(Measurement {
                     path: String::from_utf8(uuids.concat()).unwrap(),
@@ -179,4 +180,15 @@ async fn an_interrupt_keeps_what_was_measured() {
 async fn a_benchmark_that_is_unavailable_leaves_the_rest_of_its_job() {
     let record = measure(Scope::Local, "a", None, &["absent", "fine"]).await;
     assert_eq!(lines(&record), ["n:0 Skipped no library", "n:0 Ok a"]);
+}
+
+#[tokio::test]
+async fn the_gpus_form_one_group_that_goes_on_without_a_member_that_dies() {
+    let record = measure(Scope::Group, "abc", None, &["fine", "crash"]).await;
+    assert_eq!(lines(&record), ["n:0 Ok a", "n:1 Failed n:1: it died"]);
+    let sizes = |result: &CellResult| (result.members.len(), result.left_out.len());
+    assert_eq!(
+        Vec::from_iter(record.results.iter().map(sizes)),
+        [(3, 0), (2, 1)]
+    );
 }

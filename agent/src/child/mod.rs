@@ -17,7 +17,10 @@ use std::{
     time::Duration,
 };
 
-use fleetmark_common::service;
+use fleetmark_program::service;
+use output::Output;
+pub use output::mark_output;
+pub use parent::{Parent, Sender, die, main};
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::{
@@ -31,9 +34,6 @@ use tokio::{
 };
 use tokio_stream::StreamExt;
 use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
-
-use output::Output;
-pub use parent::{Parent, Sender, die, main};
 
 const MAX_LINE_BYTES: usize = 4 << 20;
 /// How long a dead child's socket and output are read, if something else keeps them open.
@@ -84,7 +84,7 @@ pub fn describe(status: ExitStatus) -> String {
 }
 
 /// What a child did next.
-pub enum Heard<T> {
+pub enum ChildEvent<T> {
     Message(T),
     Garbage(String),
     /// It is gone, and all that it said has been heard.
@@ -141,11 +141,11 @@ impl Child {
 
     /// Waits for the child's next message or its exit, gathering its output meanwhile.
     /// Cancelling it loses nothing.
-    pub async fn listen<T: DeserializeOwned>(&mut self) -> Heard<T> {
+    pub async fn listen<T: DeserializeOwned>(&mut self) -> ChildEvent<T> {
         let mut chunk = vec![0; 16 << 10];
         loop {
             if let (Some((status, _)), None, None) = (self.exit, &self.inbox, &self.pipe) {
-                return Heard::Exit(status);
+                return ChildEvent::Exit(status);
             }
             let drained_by = self.exit.map(|(_, at)| at + DRAIN);
             tokio::select! {
@@ -153,12 +153,12 @@ impl Child {
                 biased;
                 line = when(self.inbox.as_mut().map(StreamExt::next)) => match line {
                     Some(Ok(line)) => return match serde_json::from_str(&line) {
-                        Ok(message) => Heard::Message(message),
-                        Err(error) => Heard::Garbage(error.to_string()),
+                        Ok(message) => ChildEvent::Message(message),
+                        Err(error) => ChildEvent::Garbage(error.to_string()),
                     },
                     Some(Err(LinesCodecError::MaxLineLengthExceeded)) => {
                         self.inbox = None;
-                        return Heard::Garbage(format!("a line of over {MAX_LINE_BYTES} bytes"));
+                        return ChildEvent::Garbage(format!("a line of over {MAX_LINE_BYTES} bytes"));
                     }
                     Some(Err(LinesCodecError::Io(_))) | None => self.inbox = None,
                 },
@@ -202,16 +202,36 @@ impl Child {
 
     /// `reason`, followed by the telling lines of the child's output if it has any.
     pub fn with_output(&self, reason: String) -> String {
-        match self.output.digest() {
-            digest if digest.is_empty() => reason,
-            digest => format!("{reason}; output: {digest}"),
+        with_lines(reason, self.output.digest())
+    }
+
+    /// As `with_output`, for a child that could not say why it ended: the likeliest cause among
+    /// its lines comes first.
+    pub fn with_cause(&self, reason: String) -> String {
+        let lines = self.output.digest();
+        match output::cause(&lines).map(|index| &lines[index]) {
+            Some(cause) => with_lines(format!("{cause}; {reason}"), lines),
+            None => with_lines(reason, lines),
         }
+    }
+
+    /// What it has printed since its last [mark](mark_output), as far as that is kept.
+    pub fn output(&self) -> String {
+        self.output.text()
     }
 }
 
 impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
+    }
+}
+
+fn with_lines(reason: String, mut lines: Vec<String>) -> String {
+    lines.retain(|line| !reason.starts_with(&format!("{line};")));
+    match lines.is_empty() {
+        true => reason,
+        false => format!("{reason}; output: {}", lines.join(output::SEPARATOR)),
     }
 }
 

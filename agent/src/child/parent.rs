@@ -5,7 +5,7 @@ use std::{
     io::{self, BufRead, BufReader, Write},
     os::{fd::AsFd, unix::net::UnixStream},
     process::{self, ExitCode},
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, PoisonError},
 };
 
 use rustix::process::{Signal, getpid, kill_process_group, set_parent_process_death_signal};
@@ -14,15 +14,17 @@ use serde::{Serialize, de::DeserializeOwned};
 /// Runs `serve` as a child's whole life, under the `name` that `top` shows.
 pub fn main(name: &CStr, serve: fn(Parent) -> io::Result<()>) -> ExitCode {
     let _ = rustix::thread::set_name(name);
+    // CUDA opens over a thousand files on a node with many MIG slices.
+    fleetmark_program::raise_open_file_limit();
     let served = stdin_socket().and_then(|socket| {
         set_parent_process_death_signal(Some(Signal::KILL))?;
-        serve(Parent::new(socket))
+        serve(Parent::new(socket)?)
     });
     match served {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("error: cannot talk to the agent that must start this command: {error}");
-            ExitCode::from(2)
+            ExitCode::from(crate::command::BAD_USAGE)
         }
     }
 }
@@ -41,21 +43,16 @@ pub fn die() -> ! {
 
 /// The socket to the agent.
 pub struct Parent {
-    reader: BufReader<Shared>,
-}
-
-struct Shared(Arc<UnixStream>);
-
-impl io::Read for Shared {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.0.as_ref().read(buffer)
-    }
+    reader: BufReader<UnixStream>,
+    pub sender: Sender,
 }
 
 impl Parent {
-    pub fn new(socket: UnixStream) -> Self {
-        let reader = BufReader::new(Shared(Arc::new(socket)));
-        Self { reader }
+    pub fn new(socket: UnixStream) -> io::Result<Self> {
+        Ok(Self {
+            sender: Sender(Arc::new(Mutex::new(socket.try_clone()?))),
+            reader: BufReader::new(socket),
+        })
     }
 
     /// Fails once the agent is gone.
@@ -64,21 +61,15 @@ impl Parent {
         self.reader.read_line(&mut line)?;
         Ok(serde_json::from_str(&line)?)
     }
-
-    pub fn sender(&self) -> Sender {
-        Sender(Arc::clone(&self.reader.get_ref().0))
-    }
 }
 
-/// The writing side of the socket to the agent.
+/// The writing side of the socket to the agent. Two threads' lines do not mix.
 #[derive(Clone)]
-pub struct Sender(Arc<UnixStream>);
+pub struct Sender(Arc<Mutex<UnixStream>>);
 
 impl Sender {
     pub fn send(&self, message: &impl Serialize) -> io::Result<()> {
-        // Two threads' lines must not mix.
-        static TURN: Mutex<()> = Mutex::new(());
-        let _turn = TURN.lock();
-        self.0.as_ref().write_all(&super::line(message)?)
+        let mut socket = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        socket.write_all(&super::line(message)?)
     }
 }

@@ -32,7 +32,7 @@ impl Target {
         let passed = async {
             let access = self.read().await?;
             self.reach(&access.address).await?;
-            knock(&access).await?;
+            probe_token(&access).await?;
             let found = format!("{} is the right one, and takes the token", access.address);
             Ok(outcome(Status::Ok, found))
         };
@@ -109,13 +109,13 @@ fn unreached(address: &str, failure: ErrorKind, is_named: bool) -> Check {
 
 /// Opens an agent's stream and ends it with no Hello. The token is checked first, so a complaint
 /// about the Hello means that it is good.
-async fn knock(access: &Access) -> Result<(), Check> {
+async fn probe_token(access: &Access) -> Result<(), Check> {
     let address = &access.address;
-    let stranger = |why: &str| {
+    let not_a_coordinator = |why: &str| {
         let found = format!("{address} does not answer as a coordinator: {why}");
         miss(found, CHECK_ADDRESS)
     };
-    let silent = |_| stranger("it is silent");
+    let silent = |_| not_a_coordinator("it is silent");
     let connection = timeout(PATIENCE, access.connect()).await.map_err(silent)?;
     let connection = connection.map_err(|error| {
         let is_token = matches!(error, AccessError::Token);
@@ -126,7 +126,7 @@ async fn knock(access: &Access) -> Result<(), Check> {
                 format!("the certificate at {address} is not the access file's ({why})"),
                 COPY_AGAIN,
             ),
-            why => stranger(&why),
+            why => not_a_coordinator(&why),
         }
     })?;
     let mut client = AgentsClient::new(connection);
@@ -139,7 +139,7 @@ async fn knock(access: &Access) -> Result<(), Check> {
         Code::Unauthenticated | Code::PermissionDenied => {
             Err(miss(format!("{address} refuses the token"), COPY_AGAIN))
         }
-        _ => Err(stranger(&refusal.to_string())),
+        _ => Err(not_a_coordinator(&refusal.to_string())),
     }
 }
 

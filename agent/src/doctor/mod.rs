@@ -3,21 +3,17 @@
 mod coordinator;
 mod trials;
 
-use std::process::ExitCode;
-
-use fleetmark_common::view::{self, Output, Screen, say};
 use fleetmark_kernels::checks::{Check, Status};
+use fleetmark_output::Screen;
+use fleetmark_program::Output;
 
 use crate::{
-    child, convert,
-    node::{self, BAD_USAGE},
+    child,
+    command::{self, HAS_FINDINGS, INCOMPLETE, UNREACHABLE},
+    convert,
     options::SiteArgs,
     survey,
 };
-
-const HAS_MISSES: u8 = 1;
-const INCOMPLETE: u8 = 3;
-const NO_COORDINATOR: u8 = 4;
 
 #[derive(Debug, clap::Args)]
 pub struct Doctor {
@@ -30,36 +26,24 @@ pub struct Doctor {
 }
 
 impl Doctor {
-    pub(crate) fn main(self) -> ExitCode {
-        let exit = node::runtime().map_err(Into::into).and_then(|runtime| {
-            let exit = runtime.block_on(self.execute());
-            // A name lookup or a read of the access file may be stuck.
-            runtime.shutdown_background();
-            exit
-        });
-        exit.unwrap_or_else(|error| {
-            say(&format!("error: {error:#}"));
-            BAD_USAGE.into()
-        })
-    }
-
-    async fn execute(self) -> anyhow::Result<ExitCode> {
-        let stop = node::stop_request(false)?;
+    pub(crate) async fn execute(self) -> anyhow::Result<u8> {
+        let stop = command::stop_request(false)?;
         let both = async { tokio::join!(self.check_node(), self.coordinator.check()) };
         let (mut checks, coordinator) = tokio::select! {
             both = both => both,
-            () = stop => return Ok(INCOMPLETE.into()),
+            () = stop => return Ok(INCOMPLETE),
         };
         let exit = exit_status(&checks, &coordinator);
         checks.push(coordinator);
         let (checks, screen) = (convert::checks(&checks), Screen::of_stdout());
-        (self.output).print(|out, format| view::checks(out, format, screen, &checks))?;
-        Ok(exit.into())
+        (self.output)
+            .print(|out, format| fleetmark_output::checks(out, format, screen, &checks))?;
+        Ok(exit)
     }
 
     async fn check_node(&self) -> Vec<Check> {
         let site = self.site.site(Vec::new());
-        let findings = match survey::take(&site).await {
+        let findings = match survey::take(&site, None).await {
             Ok(findings) => findings,
             Err(error) => {
                 let check = Check::new("survey", Status::Miss, error.to_string());
@@ -81,9 +65,9 @@ impl Doctor {
 fn exit_status(node: &[Check], coordinator: &Check) -> u8 {
     let any = |status| node.iter().any(|check| check.status == status);
     if any(Status::Miss) {
-        HAS_MISSES
+        HAS_FINDINGS
     } else if coordinator.status == Status::Miss {
-        NO_COORDINATOR
+        UNREACHABLE
     } else if any(Status::Unchecked) {
         INCOMPLETE
     } else {

@@ -2,11 +2,11 @@
 
 use std::{process::Command, time::Duration};
 
-use fleetmark_common::view::say;
 use fleetmark_kernels::{
     checks::{Check, Status},
     job::Site,
 };
+use fleetmark_program::say;
 use tokio::task::JoinSet;
 
 use crate::{

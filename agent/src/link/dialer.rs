@@ -6,7 +6,6 @@ use fleetmark_proto::{
     Access, AccessError, Role,
     v1::{Hello, Welcome},
 };
-use rustls::{NamedGroup, crypto::ring};
 use tokio::time::{Instant, sleep, timeout};
 use tonic::{Code, Status};
 use tracing::{info, warn};
@@ -37,13 +36,13 @@ pub enum Refusal {
 }
 
 /// Why one try failed.
-enum Setback {
-    Passing(String),
+enum DialError {
+    Transient(String),
     NameTaken,
     Final(Refusal),
 }
 
-impl From<AccessError> for Setback {
+impl From<AccessError> for DialError {
     fn from(error: AccessError) -> Self {
         match &error {
             AccessError::Read { source, .. } if source.kind() != io::ErrorKind::InvalidData => {}
@@ -51,20 +50,20 @@ impl From<AccessError> for Setback {
             _ => return Self::Final(Refusal::Access(error)),
         }
         let what = error.to_string();
-        Self::Passing(format!(
+        Self::Transient(format!(
             "{what}: {}",
             anyhow::Error::new(error).root_cause()
         ))
     }
 }
 
-impl From<Status> for Setback {
+impl From<Status> for DialError {
     fn from(status: Status) -> Self {
         match status.code() {
             Code::Unauthenticated | Code::PermissionDenied => Self::Final(Refusal::Token),
             Code::InvalidArgument => Self::Final(Refusal::Hello(explain(&status))),
             Code::AlreadyExists => Self::NameTaken,
-            _ => Self::Passing(format!("cannot join the coordinator: {}", explain(&status))),
+            _ => Self::Transient(format!("cannot join the coordinator: {}", explain(&status))),
         }
     }
 }
@@ -97,7 +96,6 @@ pub struct Dialer {
 
 impl Dialer {
     pub fn new(credentials: Credentials, address: Option<String>) -> Self {
-        prefer_quick_key_exchange();
         Self {
             credentials,
             address,
@@ -118,21 +116,25 @@ impl Dialer {
             // Jitter keeps a fleet from returning to a restarted coordinator all at once.
             sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             self.pause = (self.pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE);
-            let silent = |_| Err(Setback::Passing("the coordinator does not answer".into()));
+            let silent = |_| {
+                Err(DialError::Transient(
+                    "the coordinator does not answer".into(),
+                ))
+            };
             let tried = timeout(TRY_LIMIT, self.try_once(hello.clone())).await;
             let trouble = match tried.unwrap_or_else(silent) {
                 Ok(joined) => {
                     self.joined = Some(Instant::now());
                     return Ok(joined);
                 }
-                Err(Setback::Final(refusal)) => return Err(refusal),
-                Err(Setback::NameTaken) => {
+                Err(DialError::Final(refusal)) => return Err(refusal),
+                Err(DialError::NameTaken) => {
                     if taken_since.get_or_insert_with(Instant::now).elapsed() >= NAME_PATIENCE {
                         return Err(Refusal::NameTaken(hello.name.clone()));
                     }
                     "another agent has this name".to_owned()
                 }
-                Err(Setback::Passing(trouble)) => {
+                Err(DialError::Transient(trouble)) => {
                     taken_since = None;
                     trouble
                 }
@@ -144,10 +146,12 @@ impl Dialer {
         }
     }
 
-    async fn try_once(&self, hello: Hello) -> Result<(Link, Welcome), Setback> {
+    async fn try_once(&self, hello: Hello) -> Result<(Link, Welcome), DialError> {
         let credentials = self.credentials.clone();
         let read = tokio::task::spawn_blocking(|| credentials.access());
-        let mut access = read.await.map_err(|e| Setback::Passing(e.to_string()))??;
+        let mut access = read
+            .await
+            .map_err(|e| DialError::Transient(e.to_string()))??;
         if let Some(address) = &self.address {
             access.address.clone_from(address);
         }
@@ -155,14 +159,4 @@ impl Dialer {
         info!("joined the coordinator at {}", access.address);
         Ok(joined)
     }
-}
-
-/// A whole fleet may dial at once, and P-384, which rustls offers first, costs its coordinator a
-/// millisecond more for each agent.
-fn prefer_quick_key_exchange() {
-    #[allow(deprecated, reason = "it is the provider that tonic uses")]
-    let mut provider = ring::default_provider();
-    (provider.kx_groups).sort_by_key(|group| group.name() != NamedGroup::X25519);
-    // It fails only if there is a default already.
-    let _ = provider.install_default();
 }

@@ -1,6 +1,7 @@
 //! The stream to the coordinator.
 
 mod dialer;
+mod offers;
 
 use std::time::Duration;
 
@@ -36,7 +37,8 @@ pub struct Link {
 }
 
 impl Link {
-    async fn open(connection: Connection, hello: Hello) -> Result<(Self, Welcome), Status> {
+    async fn open(connection: Connection, mut hello: Hello) -> Result<(Self, Welcome), Status> {
+        offers::prepare(&mut hello, connection.clone()).await;
         let (outbox, outgoing) = mpsc::unbounded_channel();
         let kind = Some(agent_message::Kind::Hello(hello));
         let _ = outbox.send(AgentMessage { kind });

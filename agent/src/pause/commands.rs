@@ -10,12 +10,11 @@ use std::{
 };
 
 use anyhow::anyhow;
-use fleetmark_common::{log, view::say};
+use fleetmark_program::{log, say};
 
 use super::{Folder, USUAL_FOLDER, held_by};
-use crate::node::BAD_USAGE;
+use crate::command::{BAD_USAGE, INCOMPLETE};
 
-const NOT_STOPPED: u8 = 3;
 const POLL: Duration = Duration::from_millis(10);
 const MAX_HOLD_BYTES: usize = 128;
 
@@ -35,7 +34,7 @@ impl Hold {
     }
 
     fn fail(&self, error: &io::Error) -> ExitCode {
-        log::last_words(&anyhow!(
+        log::fatal(&anyhow!(
             "cannot use {}: {error}; run this as root or as the agent's user, with the agent's --pause-dir",
             self.pause_dir.display()
         ));
@@ -67,13 +66,13 @@ impl Pause {
         match pause(&self.hold.folder(), &self.hold.name, *self.timeout) {
             Ok(true) => ExitCode::SUCCESS,
             Ok(false) => {
-                log::last_words(&anyhow!(
+                log::fatal(&anyhow!(
                     "a benchmark may still be running after {}: see the agent's log for a worker that is stuck. \
                      No other will start until `agent resume {}`",
                     self.timeout,
                     self.hold.name
                 ));
-                ExitCode::from(NOT_STOPPED)
+                ExitCode::from(INCOMPLETE)
             }
             Err(error) => self.hold.fail(&error),
         }

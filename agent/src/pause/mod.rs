@@ -61,12 +61,12 @@ fn held_by(holds: &[String]) -> Option<String> {
 }
 
 /// An agent's side of the pause folder.
-pub struct Gate {
+pub struct PauseLock {
     folder: Folder,
     lock: Option<File>,
 }
 
-impl Gate {
+impl PauseLock {
     pub fn open(path: &Path) -> io::Result<Self> {
         let folder = Folder(path.to_owned());
         folder.open()?;

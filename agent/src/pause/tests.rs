@@ -23,25 +23,29 @@ fn a_node_is_free_only_once_every_hold_is_released() {
     for hold in ["8", "7", "7"] {
         assert!(pause(&folder, hold, PATIENT).unwrap());
     }
-    let gate = Gate::open(&folder.0).unwrap();
-    assert_eq!(gate.look().unwrap(), "held by 7, 8");
+    let pause_lock = PauseLock::open(&folder.0).unwrap();
+    assert_eq!(pause_lock.look().unwrap(), "held by 7, 8");
     for _ in 0..2 {
         assert_eq!(resume(&folder, Some("7")).unwrap(), ["8"]);
     }
-    assert_eq!(gate.look().unwrap(), "held by 8");
+    assert_eq!(pause_lock.look().unwrap(), "held by 8");
     resume(&folder, Some("8")).unwrap();
-    assert_eq!(gate.look(), None);
+    assert_eq!(pause_lock.look(), None);
 }
 
 #[test]
 fn a_pause_waits_for_every_agent_that_has_a_worker() {
     let (_parent, folder) = unmade_folder();
-    let mut gates = [(); 2].map(|()| Gate::open(&folder.0).unwrap());
-    assert!(gates.iter_mut().all(|gate| gate.enter().is_none()));
-    for gate in &mut gates {
+    let mut gates = [(); 2].map(|()| PauseLock::open(&folder.0).unwrap());
+    assert!(
+        gates
+            .iter_mut()
+            .all(|pause_lock| pause_lock.enter().is_none())
+    );
+    for pause_lock in &mut gates {
         assert!(!pause(&folder, "7", Duration::ZERO).unwrap());
-        assert_eq!(gate.enter().unwrap(), "held by 7");
-        gate.leave();
+        assert_eq!(pause_lock.enter().unwrap(), "held by 7");
+        pause_lock.leave();
     }
     assert!(pause(&folder, "7", PATIENT).unwrap());
 }
@@ -51,7 +55,7 @@ fn no_worker_starts_without_the_lock() {
     let (_parent, folder) = unmade_folder();
     let other = folder.open().unwrap();
     other.lock().unwrap();
-    let reason = Gate::open(&folder.0).unwrap().enter().unwrap();
+    let reason = PauseLock::open(&folder.0).unwrap().enter().unwrap();
     assert!(reason.starts_with("cannot use"), "{reason}");
 }
 
@@ -62,10 +66,10 @@ fn releasing_all_holds_spares_other_files() {
         pause(&folder, &hold.to_string(), PATIENT).unwrap();
     }
     fs::write(folder.0.join("notes"), "").unwrap();
-    let gate = Gate::open(&folder.0).unwrap();
-    assert_eq!(gate.look().unwrap(), "held by 1, 2, 3, 4 and 2 more");
+    let pause_lock = PauseLock::open(&folder.0).unwrap();
+    assert_eq!(pause_lock.look().unwrap(), "held by 1, 2, 3, 4 and 2 more");
     resume(&folder, None).unwrap();
-    assert_eq!(gate.look(), None);
+    assert_eq!(pause_lock.look(), None);
     assert!(folder.0.join("notes").exists());
 }
 

@@ -1,7 +1,6 @@
 //! An agent that is a rank of an MPI job.
 
 mod abort;
-mod thread;
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -20,13 +19,13 @@ use tokio::{sync::oneshot, time::sleep};
 use tracing::Instrument;
 
 pub use self::abort::abort;
-pub(crate) use self::thread::MpiThread;
 use crate::{
     SiteArgs,
     agent::Agent,
+    command::{self, block_on},
     link::{Credentials, Dialer},
     node, options, survey,
-    worker::{InRank, Processes},
+    worker::{InRank, MpiThread, Processes},
 };
 
 /// A rank that hangs in MPI cannot hear that the run is over. If its launcher leaves it running,
@@ -89,16 +88,16 @@ impl Rank {
         self.mpi
             .run(|world| drop(hearing.send(world.broadcast(Vec::new()))));
         block_on(async {
-            let signalled = node::stop_request(false).context("cannot listen for signals")?;
+            let signalled = command::stop_request(false).context("cannot listen for signals")?;
             let Ok(access) = serde_json::from_slice::<Access>(&heard.await?) else {
                 // Rank 0 has no coordinator, and says why.
-                self.mpi.dismissed().await;
+                self.mpi.dismissed.cancelled().await;
                 return Ok(());
             };
             let stop = async {
                 tokio::select! {
                     () = async { signalled.await; sleep(HEAD_START).await } => {}
-                    () = self.mpi.dismissed() => {}
+                    () = self.mpi.dismissed.cancelled() => {}
                 }
             };
             let work = async {
@@ -106,7 +105,7 @@ impl Rank {
                     let name = &self.names()[self.number];
                     eprintln!("The agent {name} has stopped: {error:#}");
                 }
-                self.mpi.dismissed().await;
+                self.mpi.dismissed.cancelled().await;
             };
             tokio::select! {
                 () = work => Ok(()),
@@ -132,7 +131,7 @@ impl Rank {
     }
 
     async fn abandoned(&self, access: &Access) {
-        self.mpi.stuck().await;
+        self.mpi.stuck.cancelled().await;
         let ((most, pause), mut missed) = (MISSED_CALLS, 0);
         while missed < most {
             sleep(pause).await;
@@ -151,30 +150,22 @@ impl Rank {
         let site = site.site(Vec::from_iter(self.is_on_one_host().then(|| "lo".into())));
         tokio::pin!(stop);
         let mut findings = tokio::select! {
-            findings = survey::take(&site).instrument(span.clone()) => findings?,
+            findings = survey::take(&site, gpu_of(self.number, &self.hosts)).instrument(span.clone()) => findings?,
             () = &mut stop => return Ok(()),
         };
-        if let Some(local_rank) = gpu_of(self.number, &self.hosts) {
-            findings.keep_one_gpu(local_rank);
-        }
+        findings.check_ports(&site)?;
         findings.unavailable.retain(|name, _| !is_mpi(name));
         span.in_scope(|| findings.log());
         let mut hello = node::hello(name, labels(&self.hosts[self.number]), &findings);
         plan_mpi_by_default(&mut hello);
+        // Its coordinator has one run, and so asks only for the NICs.
+        let surveyor = survey::Surveyor::start(site.clone(), None);
         let processes = Processes::new(site, findings.inventory.gpus);
         let workers = InRank::new(processes, self.mpi.clone());
         let dialer = Dialer::new(Credentials::Given(access), None);
-        let agent = Agent::new(hello, workers);
+        let agent = Agent::new(hello, workers).with_surveyor(surveyor);
         Ok(agent.run(dialer, stop).instrument(span).await?)
     }
-}
-
-fn block_on(work: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-    let runtime = node::runtime()?;
-    let result = runtime.block_on(work);
-    // A look-up of the coordinator's name may be stuck.
-    runtime.shutdown_background();
-    result
 }
 
 /// Each rank's position among those of its host.
@@ -200,10 +191,7 @@ fn labels(host: &str) -> BTreeMap<String, String> {
 fn plan_mpi_by_default(hello: &mut Hello) {
     let offered = hello.offers.iter_mut().filter_map(|o| o.benchmark.as_mut());
     for benchmark in offered.filter(|benchmark| benchmark.name == IN_DEFAULT_PLAN) {
-        benchmark.in_default_plan = Some(Selection {
-            name: IN_DEFAULT_PLAN.into(),
-            params: Vec::new(),
-        });
+        benchmark.in_default_plan = Some(Selection::of(IN_DEFAULT_PLAN));
     }
 }
 

@@ -20,12 +20,12 @@ use tokio::{
 };
 
 use super::{
-    Event, Order, Port, Processes, Workers, ending,
-    process::{AgentCrew, Voice, without_panic},
+    Event, MpiThread, Order, Port, Processes, Workers, ending,
+    process::{AgentContext, ToAgent, without_panic},
     progress::Progress,
-    protocol::{Release, Said},
+    protocol::{Release, WorkerMessage},
 };
-use crate::{convert, rank::MpiThread};
+use crate::convert;
 
 /// A job that is told to stop does so at its next message. If that takes longer, a call hangs.
 const STOP_LIMIT: Duration = Duration::from_secs(5);
@@ -64,7 +64,7 @@ impl Workers for InRank {
         let deadline = Instant::now() + job.timeout;
         tokio::spawn(async move {
             let _turn = turn.lock().await;
-            if mpi.is_stuck() {
+            if mpi.stuck.is_cancelled() {
                 return port.tell(Event::Ended(ending(Cause::Skipped, STUCK)));
             }
             let mut worker = Worker::start(&mpi, job, grouped, port);
@@ -76,9 +76,9 @@ impl Workers for InRank {
     }
 }
 
-impl Voice for mpsc::UnboundedSender<Said> {
-    fn say(&self, said: Said) {
-        let _ = self.send(said);
+impl ToAgent for mpsc::UnboundedSender<WorkerMessage> {
+    fn tell(&self, message: WorkerMessage) {
+        let _ = self.send(message);
     }
 }
 
@@ -87,7 +87,7 @@ struct Worker {
     job: Job,
     port: Port,
     /// Closes when the job has left the thread.
-    heard: mpsc::UnboundedReceiver<Said>,
+    heard: mpsc::UnboundedReceiver<WorkerMessage>,
     released: blocking::Sender<Release>,
     stopping: Arc<AtomicBool>,
 }
@@ -96,7 +96,7 @@ impl Worker {
     fn start(mpi: &MpiThread, job: Job, grouped: bool, port: Port) -> Self {
         let (agent, heard) = mpsc::unbounded_channel();
         let (released, releases) = blocking::channel();
-        let mut crew = AgentCrew {
+        let mut context = AgentContext {
             agent,
             releases,
             grouped,
@@ -110,8 +110,8 @@ impl Worker {
             stopping: stopping.clone(),
         };
         mpi.run(move |world| {
-            let stop = without_panic(|| world.run(&job, &mut crew, &stopping)).err();
-            crew.say(Said::Finished(stop));
+            let stop = without_panic(|| world.run(&job, &mut context, &stopping)).err();
+            context.tell(WorkerMessage::Finished(stop));
         });
         worker
     }
@@ -123,8 +123,8 @@ impl Worker {
             tokio::select! {
                 // So that nothing measured is left unheard.
                 biased;
-                said = self.heard.recv() => match (said, &progress.last_word) {
-                    (Some(said), _) => progress.hear(said, &self.port),
+                message = self.heard.recv() => match (message, &progress.result) {
+                    (Some(message), _) => progress.handle(message, &self.port),
                     (None, Some(Ok(()))) => break (Cause::Complete, String::new()),
                     (None, Some(Err(stop))) => break (convert::cause(stop), stop.to_string()),
                     (None, None) => break (Cause::Error, "MPI has been finalized".into()),

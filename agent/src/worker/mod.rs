@@ -1,6 +1,8 @@
 //! What the agent needs of whatever does its jobs, and workers that are processes.
 
+mod exit;
 mod in_rank;
+mod mpi_thread;
 mod process;
 mod processes;
 mod progress;
@@ -9,12 +11,13 @@ mod spares;
 mod supervisor;
 mod timeline;
 
+use fleetmark_kernels::inventory::Gpu;
 use fleetmark_proto::v1::{Cause, Ending, Measured, Profile, Start};
-use tokio::sync::mpsc;
-
 pub use in_rank::InRank;
+pub use mpi_thread::MpiThread;
 pub use process::serve;
 pub use processes::Processes;
+use tokio::sync::mpsc;
 
 use crate::text;
 
@@ -30,6 +33,9 @@ pub trait Workers {
 
     /// Ends any workers that wait for a job.
     fn dismiss_spares(&self) {}
+
+    /// Takes note of the GPUs that a new survey has found.
+    fn set_gpus(&mut self, _gpus: Vec<Gpu>) {}
 }
 
 /// A worker's number in this agent. A seat would not do: a coordinator with a new state folder may

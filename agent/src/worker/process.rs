@@ -8,7 +8,7 @@ use std::{
 };
 
 use fleetmark_kernels::{
-    job::{Crew, Escape, Stop},
+    job::{Escape, JobContext, Stop},
     measurement::{Outcome, Profile},
 };
 use fleetmark_proto::MAX_PAYLOAD_BYTES;
@@ -16,10 +16,10 @@ use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity, set_name};
 
 use super::{
     NAME,
-    protocol::{Assignment, OVERTIME, Release, Said},
+    protocol::{Assignment, OVERTIME, Release, WorkerMessage},
 };
 use crate::{
-    child::{Parent, Sender, die},
+    child::{Parent, Sender, die, mark_output},
     convert,
 };
 
@@ -29,6 +29,12 @@ pub fn serve(mut parent: Parent) -> io::Result<()> {
     // Before any thread starts or memory is touched, so that both follow.
     if let Err(error) = bind_to(&assignment.near_cpus) {
         eprintln!("warning: cannot bind to the CPUs near the GPU: {error}");
+    }
+    super::exit::skip_handlers();
+    // SAFETY: this process has no other thread yet.
+    #[allow(unsafe_code)]
+    unsafe {
+        assignment.job.reserve_environment();
     }
     if assignment.only_warm_up {
         let _ = set_name(c"fleetmark-spare");
@@ -42,8 +48,8 @@ pub fn serve(mut parent: Parent) -> io::Result<()> {
         die()
     });
     let (released, releases) = mpsc::channel();
-    let agent = parent.sender();
-    let mut crew = AgentCrew {
+    let agent = parent.sender.clone();
+    let mut context = AgentContext {
         agent: agent.clone(),
         releases,
         grouped: assignment.grouped,
@@ -54,8 +60,8 @@ pub fn serve(mut parent: Parent) -> io::Result<()> {
         }
         die()
     });
-    let stop = without_panic(|| assignment.job.run(&mut crew)).err();
-    agent.send(&Said::Finished(stop))
+    let stop = without_panic(|| assignment.job.run(&mut context)).err();
+    agent.send(&WorkerMessage::Finished(stop))
 }
 
 fn bind_to(near: &[usize]) -> io::Result<()> {
@@ -86,10 +92,10 @@ pub fn without_panic(run: impl FnOnce() -> Result<(), Stop>) -> Result<(), Stop>
 }
 
 /// A worker's way to speak to its agent.
-pub trait Voice {
-    fn say(&self, said: Said);
+pub trait ToAgent {
+    fn tell(&self, message: WorkerMessage);
 
-    /// As [`Crew::escape`].
+    /// As [`JobContext::escape`].
     fn escape(&self) -> Option<Escape> {
         None
     }
@@ -97,40 +103,43 @@ pub trait Voice {
 
 /// If the agent is gone, the thread that listens to it ends the process, so failures to send need
 /// no handling.
-impl Voice for Sender {
-    fn say(&self, said: Said) {
-        let _ = self.send(&said);
+impl ToAgent for Sender {
+    fn tell(&self, message: WorkerMessage) {
+        if matches!(message, WorkerMessage::WorkingOn(Some(_))) {
+            mark_output();
+        }
+        let _ = self.send(&message);
     }
 
     fn escape(&self) -> Option<Escape> {
         let agent = self.clone();
         Some(Box::new(move |stop| {
-            agent.say(Said::Finished(Some(stop)));
+            agent.tell(WorkerMessage::Finished(Some(stop)));
             die()
         }))
     }
 }
 
 /// The rest of the job, as reached through the agent.
-pub struct AgentCrew<V> {
+pub struct AgentContext<V> {
     pub agent: V,
     pub releases: mpsc::Receiver<Release>,
     pub grouped: bool,
 }
 
-impl<V: Voice> AgentCrew<V> {
-    pub fn say(&self, said: Said) {
-        self.agent.say(said);
+impl<V: ToAgent> AgentContext<V> {
+    pub fn tell(&self, message: WorkerMessage) {
+        self.agent.tell(message);
     }
 
     fn arrive(&self, payload: Vec<u8>, group: bool) -> Result<Release, Stop> {
-        self.say(Said::Arrive { payload, group });
+        self.tell(WorkerMessage::Arrive { payload, group });
         let release = self.releases.recv();
         release.map_err(|_| Stop::Error("the agent is gone".into()))
     }
 }
 
-impl<V: Voice> Crew for AgentCrew<V> {
+impl<V: ToAgent> JobContext for AgentContext<V> {
     fn exchange(&mut self, payload: &[u8]) -> Result<Vec<Vec<u8>>, Stop> {
         if payload.len() > MAX_PAYLOAD_BYTES {
             return Err(Stop::Error(format!(
@@ -149,16 +158,27 @@ impl<V: Voice> Crew for AgentCrew<V> {
     }
 
     fn working_on(&mut self, cell: Option<u32>) {
-        self.say(Said::WorkingOn(cell));
+        self.tell(WorkerMessage::WorkingOn(cell));
     }
 
     fn report(&mut self, cell: u32, outcome: Outcome) {
         // JSON cannot carry a NaN.
-        self.say(Said::Outcome(cell, Box::new(convert::finite(outcome))));
+        self.tell(WorkerMessage::Outcome(
+            cell,
+            Box::new(convert::finite(outcome)),
+        ));
+    }
+
+    fn report_unsupported(&mut self, cell: u32, reason: String) {
+        self.tell(WorkerMessage::Unsupported(cell, reason));
+    }
+
+    fn trying(&mut self, way: &str) {
+        self.tell(WorkerMessage::Trying(way.to_owned()));
     }
 
     fn profiled(&mut self, profile: Profile) {
-        self.say(Said::Profiled(profile));
+        self.tell(WorkerMessage::Profiled(profile));
     }
 
     fn escape(&self) -> Option<Escape> {
@@ -174,26 +194,26 @@ mod tests {
 
     use super::*;
 
-    /// A crew with one release waiting, and the agent's end of its socket.
-    fn crew(grouped: bool) -> (AgentCrew<Sender>, Parent) {
+    /// A context with one release waiting, and the agent's end of its socket.
+    fn context(grouped: bool) -> (AgentContext<Sender>, Parent) {
         let (ours, theirs) = UnixStream::pair().unwrap();
         let (released, releases) = mpsc::channel();
         released.send(Release::new()).unwrap();
-        let crew = AgentCrew {
-            agent: Parent::new(ours).sender(),
+        let context = AgentContext {
+            agent: Parent::new(ours).unwrap().sender,
             releases,
             grouped,
         };
-        (crew, Parent::new(theirs))
+        (context, Parent::new(theirs).unwrap())
     }
 
     #[test]
     fn a_nan_reaches_the_agent_as_an_error() {
-        let (mut crew, mut agent) = crew(false);
+        let (mut context, mut agent) = context(false);
         let mut measurement = Measurement::default();
         measurement.stats.stddev = f64::NAN;
-        crew.report(7, Ok(measurement));
-        let Said::Outcome(7, outcome) = agent.receive().unwrap() else {
+        context.report(7, Ok(measurement));
+        let WorkerMessage::Outcome(7, outcome) = agent.receive().unwrap() else {
             panic!("not cell 7's outcome");
         };
         assert!(matches!(*outcome, Err(Miss::Error(why)) if why.contains("stddev is NaN")));
@@ -202,18 +222,21 @@ mod tests {
     #[test]
     fn only_a_grouped_job_lines_up() {
         for grouped in [false, true] {
-            let (mut crew, mut agent) = crew(grouped);
-            crew.line_up().unwrap();
-            crew.working_on(None);
-            let first: Said = agent.receive().unwrap();
-            assert_eq!(matches!(first, Said::Arrive { group: true, .. }), grouped);
+            let (mut context, mut agent) = context(grouped);
+            context.line_up().unwrap();
+            context.working_on(None);
+            let first: WorkerMessage = agent.receive().unwrap();
+            assert_eq!(
+                matches!(first, WorkerMessage::Arrive { group: true, .. }),
+                grouped
+            );
         }
     }
 
     #[test]
     fn an_oversized_exchange_is_refused_before_it_is_sent() {
-        let (mut crew, _agent) = crew(false);
-        let stop = crew.exchange(&[0; MAX_PAYLOAD_BYTES + 1]).unwrap_err();
+        let (mut context, _agent) = context(false);
+        let stop = context.exchange(&[0; MAX_PAYLOAD_BYTES + 1]).unwrap_err();
         assert!(stop.to_string().contains("the limit is 16384"));
     }
 

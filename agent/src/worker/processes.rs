@@ -2,8 +2,8 @@
 
 use std::{io, process::Command, time::Duration};
 
-use fleetmark_common::plan::tuning;
 use fleetmark_kernels::{inventory::Gpu, job::Site};
+use fleetmark_plan::tuning;
 use fleetmark_proto::v1::{Cause, Start};
 
 use super::{
@@ -55,6 +55,10 @@ impl Workers for Processes {
         self.spares.clear();
     }
 
+    fn set_gpus(&mut self, gpus: Vec<Gpu>) {
+        self.gpus = gpus;
+    }
+
     fn launch(&self, start: Start, port: Port) {
         let refuse = |reason: &str| port.tell(Event::Ended(ending(Cause::Error, reason)));
         let (purpose, env, more_to_come) =
@@ -65,7 +69,8 @@ impl Workers for Processes {
         };
         let spawn = |assignment: &Assignment| {
             let mut command = (self.program)();
-            command.envs(&env);
+            let is_set = |name: &str| env.contains_key(name) || std::env::var_os(name).is_some();
+            command.envs(&env).envs(assignment.job.environment(is_set));
             Child::start(command, assignment)
         };
         let worker: io::Result<Child> = match self.spares.take(&purpose) {

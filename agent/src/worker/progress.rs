@@ -1,9 +1,12 @@
 //! What a worker is doing, by its own account.
 
-use fleetmark_kernels::job::{Job, Stop};
+use fleetmark_kernels::{
+    job::{Job, Stop},
+    measurement::{Miss, Outcome},
+};
 use fleetmark_proto::v1::Measured;
 
-use super::{Event, Port, protocol::Said};
+use super::{Event, Port, protocol::WorkerMessage};
 use crate::{convert, text::plain};
 
 /// A parameter may be a whole source file.
@@ -15,31 +18,44 @@ pub struct Progress {
     pub waiting: bool,
     past_setup: bool,
     pub cell: Option<u32>,
-    pub last_word: Option<Result<(), Stop>>,
+    /// The way to set up that it is trying, until its first cell.
+    pub way: Option<String>,
+    pub result: Option<Result<(), Stop>>,
 }
 
 impl Progress {
     /// Notes what the worker said, and passes it on.
-    pub fn hear(&mut self, said: Said, port: &Port) {
-        match said {
-            Said::Arrive { payload, group } => {
+    pub fn handle(&mut self, message: WorkerMessage, port: &Port) {
+        match message {
+            WorkerMessage::Arrive { payload, group } => {
                 self.exchanges += 1;
                 self.waiting = true;
                 port.tell(Event::Arrived { payload, group });
             }
-            Said::WorkingOn(cell) => {
+            WorkerMessage::WorkingOn(cell) => {
                 self.past_setup |= cell.is_some();
+                self.way.take_if(|_| cell.is_some());
                 self.cell = cell;
             }
-            Said::Outcome(cell, outcome) => {
-                self.cell.take_if(|begun| *begun == cell);
-                let measurement = Some(convert::measurement(*outcome));
-                let measured = Box::new(Measured { cell, measurement });
-                port.tell(Event::Measured(measured));
+            WorkerMessage::Trying(way) => self.way = Some(way),
+            WorkerMessage::Outcome(cell, outcome) => self.end_cell(cell, *outcome, false, port),
+            WorkerMessage::Unsupported(cell, why) => {
+                self.end_cell(cell, Err(Miss::Skipped(why)), true, port)
             }
-            Said::Profiled(profile) => port.tell(Event::Profiled(convert::profile(profile))),
-            Said::Finished(stop) => self.last_word = Some(stop.map_or(Ok(()), Err)),
+            WorkerMessage::Profiled(profile) => {
+                port.tell(Event::Profiled(convert::profile(profile)))
+            }
+            WorkerMessage::Finished(stop) => self.result = Some(stop.map_or(Ok(()), Err)),
         }
+    }
+
+    fn end_cell(&mut self, cell: u32, outcome: Outcome, unsupported: bool, port: &Port) {
+        self.cell.take_if(|begun| *begun == cell);
+        port.tell(Event::Measured(Box::new(Measured {
+            cell,
+            measurement: Some(convert::measurement(outcome)),
+            unsupported,
+        })));
     }
 
     pub fn doing(&self, job: &Job) -> String {

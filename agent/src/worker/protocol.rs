@@ -28,13 +28,15 @@ pub type Release = Vec<Vec<u8>>;
 
 /// A worker's message.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Said {
+pub enum WorkerMessage {
     Arrive {
         payload: Vec<u8>,
         group: bool,
     },
     WorkingOn(Option<u32>),
+    Trying(String),
     Outcome(u32, Box<Outcome>),
+    Unsupported(u32, String),
     Profiled(Profile),
     /// Its last word: why it stopped early, if it did.
     Finished(Option<Stop>),

@@ -17,6 +17,7 @@ pub struct Purpose {
     env: BTreeMap<String, String>,
     first_spec: Option<Spec>,
     profile: bool,
+    failed_ways: Vec<String>,
 }
 
 impl Purpose {
@@ -26,6 +27,7 @@ impl Purpose {
             env: start.env.clone(),
             first_spec: start.cells.first().and_then(|cell| cell.spec.clone()),
             profile: start.profile,
+            failed_ways: start.failed_ways.clone(),
         }
     }
 }
@@ -35,27 +37,27 @@ impl Purpose {
 pub struct Spares(Arc<Mutex<HashMap<String, (Purpose, Child)>>>);
 
 impl Spares {
-    fn shelf(&self) -> MutexGuard<'_, HashMap<String, (Purpose, Child)>> {
+    fn lock(&self) -> MutexGuard<'_, HashMap<String, (Purpose, Child)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The GPU's spare, if it is alive and fit for this. Any other is ended.
     pub fn take(&self, wanted: &Purpose) -> Option<Child> {
-        let (purpose, spare) = self.shelf().remove(&wanted.gpu_uuid)?;
+        let (purpose, spare) = self.lock().remove(&wanted.gpu_uuid)?;
         (purpose == *wanted && !spare.is_dying()).then_some(spare)
     }
 
     pub fn clear(&self) {
-        self.shelf().clear();
+        self.lock().clear();
     }
 
-    pub fn keep(&self, purpose: Purpose, spare: Child, shelf_life: Duration) {
+    pub fn keep(&self, purpose: Purpose, spare: Child, lifetime: Duration) {
         let (spares, id) = (self.clone(), spare.id());
-        self.shelf()
+        self.lock()
             .insert(purpose.gpu_uuid.clone(), (purpose, spare));
         tokio::spawn(async move {
-            tokio::time::sleep(shelf_life).await;
-            spares.shelf().retain(|_, (_, spare)| spare.id() != id);
+            tokio::time::sleep(lifetime).await;
+            spares.lock().retain(|_, (_, spare)| spare.id() != id);
         });
     }
 }
@@ -90,20 +92,20 @@ mod tests {
 
         let (spares, _) = stocked("sleep 600");
         assert!(spares.take(&purpose("a", true)).is_none());
-        assert!(spares.shelf().is_empty());
+        assert!(spares.lock().is_empty());
     }
 
     #[tokio::test]
     async fn a_spare_that_has_died_or_waited_too_long_is_not_used() {
         let (spares, _) = stocked("exit 1");
-        while !spares.shelf()["a"].1.is_dying() {
+        while !spares.lock()["a"].1.is_dying() {
             std::thread::sleep(Duration::from_millis(5));
         }
         assert!(spares.take(&purpose("a", false)).is_none());
 
         let (spares, _) = stocked("sleep 600");
         let expired = async {
-            while !spares.shelf().is_empty() {
+            while !spares.lock().is_empty() {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         };

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::protocol::Said;
+use super::protocol::WorkerMessage;
 
 /// Moments in milliseconds from the job's start.
 pub struct Timeline {
@@ -24,16 +24,19 @@ impl Timeline {
         }
     }
 
-    pub fn note(&mut self, said: &Said) {
+    pub fn note(&mut self, message: &WorkerMessage) {
         let now = self.started.elapsed().as_millis();
-        match said {
-            Said::Arrive { .. } => self.exchanges.push(now),
-            Said::WorkingOn(cell) => {
+        match message {
+            WorkerMessage::Arrive { .. } => self.exchanges.push(now),
+            WorkerMessage::WorkingOn(cell) => {
                 self.first_cell = self.first_cell.or(cell.map(|_| now));
                 self.last_cell = now;
             }
-            Said::Finished(_) => self.finished = now,
-            Said::Outcome(..) | Said::Profiled(_) => {}
+            WorkerMessage::Finished(_) => self.finished = now,
+            WorkerMessage::Trying(_)
+            | WorkerMessage::Outcome(..)
+            | WorkerMessage::Unsupported(..)
+            | WorkerMessage::Profiled(_) => {}
         }
     }
 

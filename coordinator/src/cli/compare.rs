@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use clap::Args;
+use fleetmark_output::{Screen, json};
+use fleetmark_program::Format;
 
 use super::{
     exit::Exit,
+    exported,
     output::Output,
-    source::{Place, Source},
+    source::{Location, Source},
 };
-use crate::{
-    compare::{self, Pairing, Side},
-    view::{Format, Screen},
-};
+use crate::analysis::compare::{self, Pairing, Side, outcome::Origin};
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -29,7 +29,7 @@ pub struct Compare {
     /// The baseline: a run's number, or a file from `export --format json`
     #[arg(value_name = "A")]
     before: PathBuf,
-    /// The run to judge against it, likewise
+    /// The run to compare with it, likewise
     #[arg(value_name = "B")]
     after: PathBuf,
     /// A change this small does not count, however clear it is
@@ -38,7 +38,7 @@ pub struct Compare {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    at: Place,
+    at: Location,
 }
 
 fn percent(text: &str) -> Result<f32> {
@@ -59,14 +59,23 @@ impl Compare {
         let mut pairing = Pairing::default();
         for (side, input) in inputs {
             let Some((id, source)) = id(&input).zip(source.as_mut()) else {
-                compare::read_file(&mut pairing, side, &input)?;
+                let (origin, layout, rows) = exported::read(&input)?;
+                pairing.read(side, origin, &layout, rows)?;
                 continue;
             };
             ensure!(id > 0, "runs are numbered from 1");
-            let (run, layout) = (source.run(id).await?, source.layout(id).await?);
-            compare::read_run(&mut pairing, side, &run, &layout, source.results(id))?;
+            let data = source.data(id).await?;
+            let json::Run { state, label, .. } = json::Run::from(&data.run);
+            let origin = Origin {
+                id,
+                state,
+                simulated: data.run.simulated,
+                label,
+                file: None,
+            };
+            pairing.read(side, origin, &data.layout, data.rows())?;
         }
-        let comparison = compare::judge(pairing, self.tolerance);
+        let comparison = compare::compare(pairing, self.tolerance);
         self.output.print(|out, format| match format {
             Format::Json => comparison.write_json(out),
             Format::Text => comparison.write_text(out, Screen::of_stdout()),

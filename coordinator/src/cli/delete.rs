@@ -7,17 +7,19 @@ use std::{
 
 use anyhow::ensure;
 use clap::Args;
+use fleetmark_program::Format;
 use fleetmark_proto::v1::{Run, RunState};
+use fleetmark_results::words;
 
 use super::{
     client::{Client, Remote},
     output::{Output, say},
-    source::{Located, Place, Source},
+    source::{Located, Location, Source},
 };
 use crate::{
+    scheduling::engine::Change,
     server::StateFolder,
-    store::{Change, StoreError, Writer},
-    view::{self, Format, words},
+    storage::{StoreError, Writer},
 };
 
 #[derive(Args)]
@@ -34,7 +36,7 @@ pub struct Delete {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    at: Place,
+    at: Location,
 }
 
 impl Delete {
@@ -63,7 +65,7 @@ impl Delete {
         ));
         self.output.print(|out, format| match format {
             Format::Text if runs.is_empty() => Ok(()),
-            _ => view::runs(out, format, &runs),
+            _ => fleetmark_output::runs(out, format, &runs),
         })
     }
 }

@@ -29,7 +29,7 @@ impl Exit {
             return Self::Findings;
         }
         let cells = run.coverage.unwrap_or_default();
-        let covered = cells.ok.saturating_add(cells.excused) >= cells.planned;
+        let covered = cells.ok.saturating_add(cells.excused) >= cells.planned && cells.partial == 0;
         if run.state() == RunState::Finished && covered && run.missing_agents == 0 {
             return Self::Complete;
         }

@@ -4,18 +4,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use fleetmark_plan::written::sweep;
 use fleetmark_proto::v1::Sweep;
 
 use super::{
     LATEST,
     output::say,
-    source::{Place, Source},
+    source::{Location, Source},
 };
-use crate::{
-    export::{self, Form, Rows, Subject},
-    plan::written::sweep,
-    report::Destination,
-};
+use crate::output::{Destination, RunFormat};
 
 #[derive(Args)]
 pub struct Export {
@@ -24,7 +21,7 @@ pub struct Export {
     run: Option<u32>,
     /// What to write
     #[arg(long, default_value = "json", ignore_case = true)]
-    format: Form,
+    format: RunFormat,
     /// Write here, replacing the file once all is written [default: stdout]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -35,30 +32,19 @@ pub struct Export {
     #[arg(long = "param", value_name = "KEY=V[,V...]", value_parser = sweep)]
     params: Vec<Sweep>,
     #[command(flatten)]
-    at: Place,
-}
-
-impl export::Results for Source {
-    fn of_run(&mut self, run: u32) -> Rows<'_> {
-        Box::new(self.results(run))
-    }
+    at: Location,
 }
 
 impl Export {
     pub async fn execute(self) -> Result<()> {
         let mut source = Source::open(self.at).await?;
-        let run = source.run(self.run.unwrap_or(LATEST)).await?;
-        let layout = source.layout(run.id).await?;
-        let digest = source.digest(&run, &layout).await?;
-        if !run.state().has_ended() {
-            say(&format!(
-                "Run {} has not ended, so this is a part of it.",
-                run.id
-            ));
+        let data = source.data(self.run.unwrap_or(LATEST)).await?;
+        if !data.run.state().has_ended() {
+            let id = data.run.id;
+            say(&format!("Run {id} has not ended, so this is a part of it."));
         }
-        let subject = Subject::new(run, layout, digest).narrow(&self.bench, &self.params)?;
+        let data = data.narrow(&self.bench, &self.params)?;
         let path = self.output.as_deref().unwrap_or(Path::new("-"));
-        Destination::open(path)?
-            .stream(|out| export::write(out, self.format, &subject, &mut source))
+        Destination::open(path)?.write(|out| self.format.write(out, &data))
     }
 }

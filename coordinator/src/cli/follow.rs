@@ -12,7 +12,7 @@ use super::{
     output::{Printer, say},
     source::Source,
 };
-use crate::view::Progress;
+use crate::output::Progress;
 
 /// How long a cancelled run's agents get to send in what they have measured.
 const WIND_DOWN: Duration = Duration::from_secs(5);

@@ -6,6 +6,7 @@ mod delete;
 pub(crate) mod diagnose;
 mod exit;
 mod export;
+mod exported;
 mod follow;
 mod interrupt;
 #[cfg(target_os = "linux")]
@@ -18,20 +19,21 @@ mod run;
 mod serve;
 mod source;
 mod submit;
+mod wait;
 
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
-use fleetmark_common::log;
+use fleetmark_output::TraceArg;
+use fleetmark_program::log;
 use tracing::Level;
 
 use self::{
     client::{Client, Remote},
     exit::Exit,
     output::{Output, Printer},
-    source::{Place, Source},
+    source::{Location, Source},
 };
-use crate::view::{self, TraceArg};
 
 const EXIT_STATUS: &str = "\
 Exit status:
@@ -56,7 +58,7 @@ enum Program {
     #[command(flatten)]
     Coordinator(Box<Command>),
     #[command(flatten)]
-    Manual(fleetmark_common::manual::Manual),
+    Manual(fleetmark_program::manual::Manual),
     #[cfg(target_os = "linux")]
     #[command(flatten)]
     Agent(fleetmark_agent::Internal),
@@ -76,13 +78,13 @@ enum Command {
     /// List the benchmarks that the agents offer, with their parameters
     Benchmarks(Query<Remote>),
     /// List the runs
-    Runs(Query<Place>),
+    Runs(Query<Location>),
     /// Follow a run to its end, and print it
     Watch(ResultsQuery<Remote>),
     /// Stop a run, keeping what it has measured
     Cancel(RunQuery<Remote>),
     /// Print what a run has measured so far
-    Show(ResultsQuery<Place>),
+    Show(ResultsQuery<Location>),
     /// Write a run as one HTML page that works offline
     Report(report::Report),
     /// Find what is at fault in pair results from any tool
@@ -96,7 +98,7 @@ enum Command {
     /// Be a simulated fleet's agents, for benchmarks of the coordinator
     #[cfg(target_os = "linux")]
     #[command(name = "internal-fleet", hide = true)]
-    Fleet(launch::Apart),
+    Fleet(launch::StandaloneFleet),
 }
 
 #[derive(Args)]
@@ -143,8 +145,11 @@ pub fn main() -> ExitCode {
     });
     let exit = match command {
         #[cfg(target_os = "linux")]
-        Command::Run(run) if run.agents.mpi => {
-            launch::mpi::main(run, |run| status(in_runtime(Command::Run(run))))
+        Command::Run(mut run) if run.agents.mpi => {
+            launch::mpi::main(&run.agents.site.clone(), |rank| {
+                run.agents.rank = Some(rank);
+                status(in_runtime(Command::Run(run)))
+            })
         }
         _ => in_runtime(command),
     };
@@ -154,7 +159,7 @@ pub fn main() -> ExitCode {
 /// Says what went wrong, if anything did.
 fn status(exit: anyhow::Result<Exit>) -> Exit {
     exit.unwrap_or_else(|error| {
-        log::last_words(&error);
+        log::fatal(&error);
         Exit::of_error(&error)
     })
 }
@@ -199,20 +204,20 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Serve(serve) => serve.execute().await?,
         Command::Agents(Query { output, at }) => {
             let agents = Client::connect(at).await?.agents().await?;
-            output.print(|out, format| view::agents(out, format, &agents))?;
+            output.print(|out, format| fleetmark_output::agents(out, format, &agents))?;
         }
         Command::Benchmarks(Query { output, at }) => {
             let benchmarks = Client::connect(at).await?.benchmarks().await?;
-            output.print(|out, format| view::benchmarks(out, format, &benchmarks))?;
+            output.print(|out, format| fleetmark_output::benchmarks(out, format, &benchmarks))?;
         }
         Command::Runs(Query { output, at }) => {
             let runs = Source::open(at).await?.runs().await?;
-            output.print(|out, format| view::runs(out, format, &runs))?;
+            output.print(|out, format| fleetmark_output::runs(out, format, &runs))?;
         }
         Command::Cancel(RunQuery { run, output, at }) => {
             let mut client = Client::connect(at).await?;
             let run = follow::cancel(&mut client, run.unwrap_or(LATEST)).await?;
-            output.print(|out, format| view::run_status(out, format, &run))?;
+            output.print(|out, format| fleetmark_output::run_status(out, format, &run))?;
             if !run.state().has_ended() {
                 let target = format!("{}{}", run.id, client.remote().flags());
                 output::say(&format!(

@@ -1,12 +1,18 @@
 //! Printing a run.
 
+use std::io::Write;
+
 use anyhow::ensure;
 use clap::Args;
-use fleetmark_proto::v1::Layout;
+use fleetmark_output::{Trace, TraceArg, buffered};
+pub use fleetmark_program::{Output, say};
+use fleetmark_proto::v1::{Layout, Plan};
 
-use super::{exit::Exit, source::Source};
-use crate::view::{self, Screen, Trace, TraceArg};
-pub use crate::view::{Output, say};
+use super::{
+    exit::Exit,
+    source::{Source, is_profiled},
+};
+use crate::output::RunFormat;
 
 /// What `run` and `submit` print
 #[derive(Args)]
@@ -18,6 +24,15 @@ pub struct PrintArgs {
     pub output: Output,
     #[command(flatten)]
     pub trace: TraceArg,
+}
+
+impl PrintArgs {
+    /// A trace needs a profile, so the plan then asks for one.
+    pub fn open(self, plan: &mut Plan) -> anyhow::Result<Printer> {
+        let printer = Printer::open(self.output, self.trace)?;
+        plan.profile |= printer.needs_profile();
+        Ok(printer)
+    }
 }
 
 /// Where a run goes once it is to be printed.
@@ -48,29 +63,23 @@ impl Printer {
     /// Prints what a run would do.
     pub fn preview(self, layout: &Layout) -> anyhow::Result<Exit> {
         self.output
-            .print(|out, format| view::preview(out, format, layout))?;
+            .print(|out, format| crate::output::preview(out, format, layout))?;
         Ok(Exit::Complete)
     }
 
     /// Prints a run with its results, and gives the status that it earns.
     pub async fn print(self, source: &mut Source, id: u32) -> anyhow::Result<Exit> {
-        let run = source.run(id).await?;
-        let layout = source.layout(run.id).await?;
-        self.check(run.id, &layout)?;
-        let digest = source.digest(&run, &layout).await?;
-        let screen = Screen::of_stdout();
-        self.output.print(|out, format| {
-            let results = &mut source.results(run.id);
-            view::run(out, format, screen, &run, &layout, results, &digest)
-        })?;
+        let data = source.data(id).await?;
+        let run = data.run.clone();
+        self.check(run.id, &data.layout)?;
+        let write = |out: &mut dyn Write, format| RunFormat::from(format).write(out, &data);
+        self.output
+            .print(|out, format| buffered(out, |out| write(out, format)))?;
+        drop(data);
         // Last, so that a full disk does not cost the results.
         if let Some(trace) = self.trace {
             trace.write(source.profiles(run.id))?;
         }
         Ok(Exit::of_run(&run))
     }
-}
-
-pub fn is_profiled(layout: &Layout) -> bool {
-    layout.plan.as_ref().is_some_and(|plan| plan.profile)
 }

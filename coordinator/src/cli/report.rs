@@ -7,9 +7,9 @@ use clap::Args;
 use super::{
     LATEST,
     output::say,
-    source::{Place, Source},
+    source::{Location, Source},
 };
-use crate::report::{Budget, Destination, Subject};
+use crate::output::{Destination, RunFormat};
 
 #[derive(Args)]
 pub struct Report {
@@ -20,7 +20,7 @@ pub struct Report {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    at: Place,
+    at: Location,
 }
 
 impl Report {
@@ -32,19 +32,11 @@ impl Report {
 
 /// Writes a run's report to `path`, or else to fleetmark-RUN.html, and says where it is.
 pub async fn write(source: &mut Source, id: u32, path: Option<PathBuf>) -> anyhow::Result<()> {
-    let run = source.run(id).await?;
-    let path = path.unwrap_or_else(|| format!("fleetmark-{}.html", run.id).into());
+    let data = source.data(id).await?;
+    let path = path.unwrap_or_else(|| format!("fleetmark-{}.html", data.run.id).into());
     let destination = Destination::open(&path)?;
-    let layout = source.layout(run.id).await?;
-    let digest = source.digest(&run, &layout).await?;
-    let subject = Subject {
-        run: &run,
-        layout: &layout,
-        digest: &digest,
-    };
-    let page = subject.render(source.results(run.id), Budget::DEFAULT)?;
     let is_file = !matches!(destination, Destination::Stdout);
-    destination.write(page.as_bytes())?;
+    destination.write(|out| RunFormat::Html.write(out, &data))?;
     if is_file {
         say(&format!("Wrote {}", path.display()));
     }

@@ -20,17 +20,16 @@ use super::{
     follow,
     interrupt::Interrupt,
     launch::{AgentArgs, Agents},
-    output::{PrintArgs, Printer, say},
+    output::{PrintArgs, say},
     report,
     request::{PlanArgs, Request, duration},
     serve,
     source::Source,
-    submit::{is_usable, wait_for_agents},
+    wait::{is_usable, wait_for_agents},
 };
 use crate::{
-    report::Destination,
+    output::{Destination, Progress},
     server::{Options, Server},
-    view::Progress,
 };
 
 /// With the agents' own limit, these leave time to print inside an interrupt's grace.
@@ -65,13 +64,8 @@ enum Outcome {
 impl Run {
     pub async fn execute(self) -> anyhow::Result<Exit> {
         let mut request = self.plan.resolve()?;
-        let PrintArgs {
-            dry_run,
-            output,
-            trace,
-        } = self.print;
-        let printer = Printer::open(output, trace)?;
-        request.plan.profile |= printer.needs_profile();
+        let dry_run = self.print.dry_run;
+        let printer = self.print.open(&mut request.plan)?;
         let state = self.state.map_or_else(default_state_dir, Ok)?;
         let launcher = self.agents.launcher().await?;
         let page = self.report.or(launcher.default_report().map(Into::into));
@@ -86,7 +80,7 @@ impl Run {
         let mut interrupt = Interrupt::catch()?;
         let mut server = Server::start(Options {
             state: state.clone(),
-            listen: launcher.listen(),
+            listen: launcher.listen()?,
             advertise: None,
             expect: launcher.names(),
             lost_after: self.lost_after,
@@ -95,10 +89,10 @@ impl Run {
         })
         .await?;
         let agents = launcher.start(&server, &state)?;
-        let closing_time = launcher.closing_time();
+        let deadline = launcher.deadline();
 
         let outcome = tokio::select! {
-            outcome = measure(&state, request, dry_run, closing_time, &agents, &mut interrupt) => outcome,
+            outcome = measure(&state, request, dry_run, deadline, &agents, &mut interrupt) => outcome,
             error = supervise(&mut server, &agents) => Err(error),
         };
         agents.stop().await;
@@ -139,12 +133,12 @@ async fn measure(
     state: &Path,
     Request { mut plan, wait }: Request,
     dry_run: bool,
-    closing_time: Option<Instant>,
+    deadline: Option<Instant>,
     agents: &Agents,
     interrupt: &mut Interrupt,
 ) -> anyhow::Result<Outcome> {
     let mut client = Client::connect(Remote::of(state)).await?;
-    let time_left = || closing_time.map(|time| time - Instant::now());
+    let time_left = || deadline.map(|time| time - Instant::now());
     // Nodes that never come must leave some of a short job to those that did.
     let wait = time_left().map_or(wait, |left| {
         wait.min(Duration::from_secs(left.as_secs() / 2))
@@ -155,7 +149,7 @@ async fn measure(
         let joined = known
             .iter()
             .filter(|a| is_usable(a) && !exited.contains(&a.name));
-        agents.count().saturating_sub(joined.count() + exited.len())
+        agents.count.saturating_sub(joined.count() + exited.len())
     };
     tokio::select! {
         waited = wait_for_agents(&mut client, wait, awaited) => waited?,

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, future::pending, path::PathBuf, time::Duration};
 
 use clap::Args;
-use fleetmark_common::service::Manager;
+use fleetmark_program::service::Manager;
 use fleetmark_proto::{Role, default_state_dir};
 use tracing::info;
 
@@ -13,7 +13,7 @@ use super::{
     interrupt::Interrupt,
     request::{Nodes, duration},
 };
-use crate::server::{Options, Pulse, Server};
+use crate::server::{EngineHandle, Options, Server};
 
 pub const LOST_AFTER: &str = "45s";
 
@@ -28,8 +28,8 @@ pub struct Serve {
     /// The address to write into the access files, if others know this machine by another
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// The nodes that should join, such as 'n[01-64]'; a run reports those that are absent
-    #[arg(long, value_name = "HOSTLIST")]
+    /// The nodes that should join, such as 'n[01-64]' or a hostfile; a run reports those that are absent
+    #[arg(long, value_name = "HOSTLIST|@FILE")]
     expect: Option<Nodes>,
     /// How long an agent may be out of touch before its cells count as lost
     #[arg(long, value_name = "DURATION", default_value = LOST_AFTER, value_parser = duration)]
@@ -73,9 +73,9 @@ impl Serve {
         let mut manager = Manager::of_this_process();
         manager.status(|| format!("serving at {address}"));
         manager.ready();
-        let pulse = server.pulse();
+        let engine = server.engine();
         tokio::select! {
-            never = feed_watchdog(&manager, pulse) => match never {},
+            never = feed_watchdog(&manager, engine) => match never {},
             () = interrupt.requested() => info!("stopping; an unfinished run goes on at the next start"),
             error = server.stopped() => return Err(failed(&error)),
         }
@@ -86,9 +86,9 @@ impl Serve {
 }
 
 /// Each ping takes an answer from the engine, so that systemd restarts one that is wedged.
-async fn feed_watchdog(manager: &Manager, pulse: Pulse) -> Infallible {
+async fn feed_watchdog(manager: &Manager, engine: EngineHandle) -> Infallible {
     if let Some(period) = manager.ping_period() {
-        while pulse.beats().await {
+        while engine.ask(|_| ()).await.is_ok() {
             manager.ping();
             tokio::time::sleep(period).await;
         }

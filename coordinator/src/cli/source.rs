@@ -1,26 +1,24 @@
 //! Reads runs alike from a state folder and from a coordinator.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+};
 
 use clap::Args;
+use fleetmark_output::{FleetProfile, Results, Rows, RunData};
 use fleetmark_proto::{
     default_state_dir,
-    v1::{CellResult, JobProfile, Layout, Run, RunState, Verdict},
+    v1::{JobProfile, Layout, Run, RunState, Verdict},
 };
 use tokio::{runtime::Handle, task::block_in_place};
 
-use super::{
-    client::{Client, Remote},
-    output::is_profiled,
-};
-use crate::{
-    store::Store,
-    view::{Digest, FleetProfile},
-};
+use super::client::{Client, Remote};
+use crate::storage::Store;
 
 /// Where runs are kept.
 #[derive(Args)]
-pub struct Place {
+pub struct Location {
     /// Use this state folder; no coordinator need be running
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
@@ -34,7 +32,7 @@ pub enum Located {
     Served(Remote),
 }
 
-impl Place {
+impl Location {
     pub fn locate(self) -> anyhow::Result<Located> {
         let Self { state, remote } = self;
         if let Some(state) = state {
@@ -56,12 +54,12 @@ pub enum Source {
 }
 
 impl Source {
-    pub async fn open(place: Place) -> anyhow::Result<Self> {
-        Self::at(place.locate()?).await
+    pub async fn open(location: Location) -> anyhow::Result<Self> {
+        Self::at(location.locate()?).await
     }
 
-    pub async fn at(place: Located) -> anyhow::Result<Self> {
-        match place {
+    pub async fn at(location: Located) -> anyhow::Result<Self> {
+        match location {
             Located::Stored(state) => Self::stored(&state),
             Located::Served(remote) => Ok(Self::Served(Box::new(Client::connect(remote).await?))),
         }
@@ -92,38 +90,27 @@ impl Source {
         }
     }
 
-    pub async fn verdict(&mut self, id: u32) -> anyhow::Result<Verdict> {
+    async fn verdict(&mut self, id: u32) -> anyhow::Result<Verdict> {
         match self {
             Self::Stored(store) => Ok(store.verdict(id)?),
             Self::Served(client) => client.verdict(id).await,
         }
     }
 
-    /// The run's verdict once it has ended, and its profile if it asked for one.
-    pub async fn digest(&mut self, run: &Run, layout: &Layout) -> anyhow::Result<Digest> {
-        let profile = is_profiled(layout).then(|| FleetProfile::merge(self.profiles(run.id)));
-        Ok(Digest {
-            profile: profile.transpose()?,
-            verdict: match run.state() {
-                RunState::Finished | RunState::Cancelled => Some(self.verdict(run.id).await?),
-                // It says why, if it is the diagnosis that failed.
-                RunState::Failed => {
-                    Some(self.verdict(run.id).await?).filter(|verdict| !verdict.failure.is_empty())
-                }
-                _ => None,
-            },
-        })
-    }
-
-    /// The plan's cells, and after them the retests.
-    pub fn results(&mut self, run: u32) -> impl Iterator<Item = anyhow::Result<CellResult>> {
-        paged(move |after| {
-            let page = match self {
-                Self::Stored(store) => store.results(run, after)?,
-                Self::Served(client) => wait_for(client.results(run, after))?,
-            };
-            Ok((page.results, page.cursor))
-        })
+    /// A run with its verdict once it has ended, and its profile if it asked for one.
+    pub async fn data(&mut self, id: u32) -> anyhow::Result<RunData<'_>> {
+        let run = self.run(id).await?;
+        let (id, layout) = (run.id, self.layout(run.id).await?);
+        let profile = is_profiled(&layout).then(|| FleetProfile::merge(self.profiles(id)));
+        let verdict = match run.state() {
+            RunState::Finished | RunState::Cancelled => Some(self.verdict(id).await?),
+            // It says why, if it is the diagnosis that failed.
+            RunState::Failed => Some(self.verdict(id).await?).filter(|it| !it.failure.is_empty()),
+            _ => None,
+        };
+        let mut data = RunData::new(run, layout, ResultsOf(id, RefCell::new(self)));
+        (data.verdict, data.profile) = (verdict, profile.transpose()?);
+        Ok(data)
     }
 
     pub fn profiles(&mut self, run: u32) -> impl Iterator<Item = anyhow::Result<JobProfile>> {
@@ -134,6 +121,21 @@ impl Source {
             };
             Ok((page.profiles, page.cursor))
         })
+    }
+}
+
+/// One run's.
+struct ResultsOf<'a>(u32, RefCell<&'a mut Source>);
+
+impl Results for ResultsOf<'_> {
+    fn rows(&self) -> Rows<'_> {
+        Box::new(paged(|after| {
+            let page = match &mut **self.1.borrow_mut() {
+                Source::Stored(store) => store.results(self.0, after)?,
+                Source::Served(client) => wait_for(client.results(self.0, after))?,
+            };
+            Ok((page.results, page.cursor))
+        }))
     }
 }
 
@@ -155,4 +157,8 @@ fn paged<T>(
 
 fn wait_for<T>(call: impl Future<Output = T>) -> T {
     block_in_place(|| Handle::current().block_on(call))
+}
+
+pub fn is_profiled(layout: &Layout) -> bool {
+    layout.plan.as_ref().is_some_and(|plan| plan.profile)
 }

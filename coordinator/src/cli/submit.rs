@@ -1,26 +1,21 @@
 //! `coordinator submit`.
 
-use std::{collections::HashSet, time::Duration};
+use std::collections::HashSet;
 
 use clap::Args;
+use fleetmark_plan::hostnames;
 use fleetmark_proto::v1::{Agent, AgentState, Plan};
-use tokio::time::{Instant, sleep};
 
 use super::{
     client::{Client, Remote},
     exit::Exit,
     follow,
     interrupt::Interrupt,
-    output::{PrintArgs, Printer, say},
+    output::PrintArgs,
     request::{PlanArgs, Request},
+    wait::{is_usable, wait_for_agents},
 };
-use crate::{
-    layout,
-    view::{self, words},
-};
-
-/// A shorter wait for agents is not worth a word.
-const QUIET_WAIT: Duration = Duration::from_secs(2);
+use crate::scheduling::layout;
 
 #[derive(Args)]
 pub struct Submit {
@@ -38,13 +33,8 @@ pub struct Submit {
 impl Submit {
     pub async fn execute(self) -> anyhow::Result<Exit> {
         let Request { mut plan, wait } = self.plan.resolve()?;
-        let PrintArgs {
-            dry_run,
-            output,
-            trace,
-        } = self.print;
-        let printer = Printer::open(output, trace)?;
-        plan.profile |= printer.needs_profile();
+        let (dry_run, output) = (self.print.dry_run, self.print.output);
+        let printer = self.print.open(&mut plan)?;
         let mut client = Client::connect(self.remote).await?;
         if plan.wanted_agents > 0 {
             wait_for_agents(&mut client, wait, |agents| awaited(&plan, agents)).await?;
@@ -56,20 +46,19 @@ impl Submit {
         let interrupt = Interrupt::catch()?;
         let run = client.submit(&plan).await?;
         if self.detach {
-            output.print(|out, format| view::run_status(out, format, &run))?;
+            output.print(|out, format| fleetmark_output::run_status(out, format, &run))?;
             return Ok(Exit::Complete);
         }
         follow::and_print(client, run.id, interrupt, printer).await
     }
 }
 
-pub fn is_usable(agent: &Agent) -> bool {
-    matches!(agent.state(), AgentState::Idle | AgentState::Busy)
-}
-
 /// How many more agents the plan waits for. If it names its nodes, no others count.
 fn awaited(plan: &Plan, agents: &[Agent]) -> usize {
-    let named: HashSet<String> = layout::named_nodes(plan).into_iter().collect();
+    let named = layout::named_nodes(plan);
+    let matches = hostnames::matches(&named, agents.iter().map(|agent| &agent.name));
+    let named: HashSet<&String> =
+        (named.iter().map(|name| matches.get(name).unwrap_or(name))).collect();
     let mut wanted = plan.wanted_agents as usize;
     if !named.is_empty() {
         wanted = wanted.min(named.len());
@@ -78,37 +67,6 @@ fn awaited(plan: &Plan, agents: &[Agent]) -> usize {
     let counts =
         |agent: &&Agent| has_joined(agent) && (named.is_empty() || named.contains(&agent.name));
     wanted.saturating_sub(agents.iter().filter(counts).count())
-}
-
-/// Waits until `awaited` counts no more agents to come, or until `limit` has passed.
-pub async fn wait_for_agents(
-    client: &mut Client,
-    limit: Duration,
-    awaited: impl Fn(&[Agent]) -> usize,
-) -> anyhow::Result<()> {
-    let start = Instant::now();
-    let written = humantime::format_duration(limit);
-    let mut announced = false;
-    loop {
-        let agents = match awaited(&client.agents().await?) {
-            0 => return Ok(()),
-            count => words::counted(count as u64, "agent"),
-        };
-        let waited = start.elapsed();
-        if waited >= limit {
-            say(&format!(
-                "Going on without {agents} that did not join in {written}."
-            ));
-            return Ok(());
-        }
-        if waited >= QUIET_WAIT && !announced {
-            say(&format!("Waiting up to {written} for {agents} to join."));
-            announced = true;
-        }
-        // Asking ever less often adds a twentieth to the wait, and spares a large fleet.
-        let pause = (waited / 20).clamp(Duration::from_millis(5), Duration::from_secs(1));
-        sleep(pause.min(limit - waited)).await;
-    }
 }
 
 #[cfg(test)]
@@ -123,7 +81,7 @@ mod tests {
             ..Agent::default()
         });
         for (nodes, wanted_agents, left) in
-            [("", 4, 1), ("a d", 2, 1), ("d e", 1, 1), ("a b", 5, 0)]
+            [("", 4, 1), ("a d", 2, 1), ("d e", 1, 1), ("a b.lab", 5, 0)]
         {
             let plan = Plan {
                 nodes: nodes.split_whitespace().map(Into::into).collect(),

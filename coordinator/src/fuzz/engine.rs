@@ -10,9 +10,10 @@ use fleetmark_proto::v1::{
 use prost::{Message, bytes::Buf};
 
 use crate::{
-    engine::{Action, Engine, Event, LinkId, Review, Work},
-    layout,
-    store::Change,
+    scheduling::{
+        engine::{Action, Change, Engine, Event, LinkId, Review, Work},
+        layout,
+    },
     testing,
 };
 
@@ -142,10 +143,12 @@ pub fn seed() -> Vec<u8> {
         let report = Report {
             seat,
             cells: vec![Measured {
+                unsupported: false,
                 cell: rank,
                 measurement,
             }],
             ending: Some(Ending {
+                failed_way: String::new(),
                 exchange: Some(0),
                 cause: Cause::Exited.into(),
                 reason: "x".into(),

@@ -4,6 +4,7 @@ mod engine;
 
 use std::{collections::BTreeSet, path::Path, sync::LazyLock};
 
+use fleetmark_plan::{hostlist, written};
 use fleetmark_proto::{
     check_node_name,
     v1::{Benchmark, Plan},
@@ -13,11 +14,10 @@ use prost::Message;
 use crate::{
     cli::{
         diagnose,
-        request::{pairs_file, plan_file},
+        request::{nodes, pairs_file, plan_file},
     },
-    hostlist, layout,
-    plan::written,
-    simulated, testing, topology,
+    scheduling::{layout, topology},
+    simulated, testing,
 };
 
 /// A parser that must not panic, and inputs to start from.
@@ -61,8 +61,9 @@ pub fn targets() -> Vec<Target> {
             fleet_file,
             vec![include_str!("../../../examples/faulty-fleet.toml").into()],
         ),
-        (topology_file, vec!["SwitchName=a Nodes=n[1-2] # x\nswitchname=b \\\n Switches=a".into()]),
-        (pair_results, vec!["Title\nfrom;to;value (us);status\na:0;b:1;\"1.200,5\";ok\nb:1;c:0;;timeout\nc:0;a:0;9;".into()]),
+        (topology_file, vec!["SwitchName=a Nodes=n[1-2] # x\nswitchname=b \\\n Switches=a".into(), "- topology: t\n  tree: {switches: [{switch: a, nodes: 'n[1-2]'}]}".into()]),
+        (pair_results, vec!["Title\nfrom;to;value (us);status\na:0;b:1;\"1.200,5\";ok\nb:1;c:0;;timeout\nc:0;a:0;9;".into(), "Read (GB/s)\nD 0 1\n0 N/A 2\n1 3 -".into(), "a,b 1 # x".into()]),
+        (hostfile, vec!["n[1-2] slots=4 # x\nm:2".into()]),
         (engine::hear, vec![engine::seed()]),
     ]
 }
@@ -94,7 +95,7 @@ fn read_plan(text: &str) -> anyhow::Result<Plan> {
 
 fn lay_out(plan: Plan) {
     if let Ok(layout) = layout::build(plan, testing::fleet(3, 2), CATALOGUE.clone()) {
-        assert!(layout.specs.len() <= crate::plan::MAX_SPECS);
+        assert!(layout.specs.len() <= fleetmark_plan::MAX_SPECS);
     }
 }
 
@@ -126,9 +127,13 @@ fn pairs(input: &[u8]) {
         assert!(
             pairs
                 .iter()
-                .all(|pair| crate::plan::check_pair(pair).is_ok())
+                .all(|pair| fleetmark_plan::check_pair(pair).is_ok())
         );
     }
+}
+
+fn hostfile(input: &[u8]) {
+    let _ = nodes::hostfile(&String::from_utf8_lossy(input));
 }
 
 fn topology_file(input: &[u8]) {
@@ -136,8 +141,13 @@ fn topology_file(input: &[u8]) {
 }
 
 fn pair_results(input: &[u8]) {
-    if let Ok(table) = diagnose::table::parse(&String::from_utf8_lossy(input)) {
-        let _ = diagnose::judge(table, diagnose::Better::Lower, &topology::Topology::new());
+    if let Ok(table) = diagnose::table::parse(&String::from_utf8_lossy(input), &Default::default())
+    {
+        let _ = diagnose::diagnose(
+            table,
+            diagnose::Better::Lower,
+            &topology::Topology::default(),
+        );
     }
 }
 

@@ -9,25 +9,27 @@ use fleetmark_proto::v1::{
     AgentMessage, CoordinatorMessage, agent_message::Kind, agents_server::Agents,
 };
 use tokio::sync::mpsc;
-use tokio_stream::wrappers::ReceiverStream;
-use tonic::{Request, Response, Status, Streaming};
+use tokio_stream::{StreamExt, wrappers::ReceiverStream};
+use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
 
-use super::driver::Driver;
-use crate::engine::{Event, LinkId};
+use super::{catalogues::CatalogueService, handle::EngineHandle};
+use crate::scheduling::engine::{Event, LinkId};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// Several for each seat of the largest agent.
 const QUEUED_MESSAGES: usize = 2048;
 
 pub struct AgentService {
-    driver: Driver,
+    engine: EngineHandle,
+    catalogues: CatalogueService,
     next_link: AtomicU64,
 }
 
 impl AgentService {
-    pub fn new(driver: Driver) -> Self {
+    pub fn new(engine: EngineHandle, catalogues: CatalogueService) -> Self {
         Self {
-            driver,
+            engine,
+            catalogues,
             next_link: AtomicU64::new(0),
         }
     }
@@ -35,7 +37,7 @@ impl AgentService {
 
 #[tonic::async_trait]
 impl Agents for AgentService {
-    type JoinStream = ReceiverStream<tonic::Result<CoordinatorMessage>>;
+    type JoinStream = BoxStream<CoordinatorMessage>;
 
     async fn join(
         &self,
@@ -44,29 +46,31 @@ impl Agents for AgentService {
         let mut incoming = request.into_inner();
         let first = tokio::time::timeout(HELLO_TIMEOUT, incoming.message()).await;
         let first = first.map_err(|_| Status::deadline_exceeded("no Hello came"))??;
-        let Some(Kind::Hello(hello)) = first.and_then(|message| message.kind) else {
+        let Some(Kind::Hello(mut hello)) = first.and_then(|message| message.kind) else {
             return Err(Status::invalid_argument(
                 "an agent's stream must open with Hello",
             ));
         };
+        self.catalogues.complete(&mut hello)?;
         let link = LinkId(self.next_link.fetch_add(1, Ordering::Relaxed));
         let (outgoing, stream) = mpsc::channel(QUEUED_MESSAGES);
-        let driver = self.driver.clone();
+        let engine = self.engine.clone();
         tokio::spawn(async move {
             let name: String = hello.name.chars().take(128).collect();
             tracing::debug!("agent {name:?} connected");
-            driver.open(link, outgoing).await?;
-            driver
+            engine.open(link, outgoing).await?;
+            engine
                 .tell(Event::Message(link, Kind::Hello(hello)))
                 .await?;
             while let Ok(Some(message)) = incoming.message().await {
                 if let Some(kind) = message.kind {
-                    driver.tell(Event::Message(link, kind)).await?;
+                    engine.tell(Event::Message(link, kind)).await?;
                 }
             }
             tracing::debug!("agent {name:?} disconnected");
-            driver.tell(Event::Closed(link)).await
+            engine.tell(Event::Closed(link)).await
         });
-        Ok(Response::new(ReceiverStream::new(stream)))
+        let messages = ReceiverStream::new(stream).map(|message| *message);
+        Ok(Response::new(Box::pin(messages)))
     }
 }

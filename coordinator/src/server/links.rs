@@ -6,10 +6,10 @@ use fleetmark_proto::v1::{CoordinatorMessage, coordinator_message::Kind};
 use tokio::sync::mpsc;
 use tonic::Status;
 
-use crate::engine::{LinkId, Refusal};
+use crate::scheduling::engine::{LinkId, Refusal};
 
-/// The way to one agent.
-pub type Outgoing = mpsc::Sender<tonic::Result<CoordinatorMessage>>;
+/// The way to one agent. Messages are boxed, since a channel keeps room for dozens of them.
+pub type Outgoing = mpsc::Sender<Box<tonic::Result<CoordinatorMessage>>>;
 
 #[derive(Default)]
 pub struct Links(HashMap<LinkId, Link>);
@@ -46,7 +46,7 @@ impl Links {
         };
         let send = |kind| {
             outgoing
-                .try_send(Ok(CoordinatorMessage { kind: Some(kind) }))
+                .try_send(Box::new(Ok(CoordinatorMessage { kind: Some(kind) })))
                 .is_ok()
         };
         // An agent that has stopped reading must not hold up the rest. Cut off, it falls silent,
@@ -63,7 +63,7 @@ impl Links {
             Refusal::Stale => Status::unavailable("the coordinator lost touch with this agent"),
         };
         if let Some(link) = self.0.remove(&id) {
-            let _ = link.outgoing.try_send(Err(status));
+            let _ = link.outgoing.try_send(Box::new(Err(status)));
         }
     }
 }

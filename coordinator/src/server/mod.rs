@@ -1,7 +1,9 @@
 //! The shell around the engine: sockets, the clock and the disk.
 
 mod agents;
+mod catalogues;
 mod driver;
+mod handle;
 mod links;
 mod resume;
 mod review;
@@ -17,9 +19,11 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use anyhow::{Context, anyhow};
 use fleetmark_proto::{
     Access, MAX_MESSAGE_BYTES, Role,
-    v1::{self, agents_server::AgentsServer, runs_server::RunsServer},
+    v1::{
+        self, agents_server::AgentsServer, catalogues_server::CataloguesServer,
+        runs_server::RunsServer,
+    },
 };
-use rustix::process::{Resource, Rlimit};
 use subtle::ConstantTimeEq;
 use tokio::{net::TcpListener, task::JoinSet};
 use tokio_stream::StreamExt;
@@ -29,11 +33,13 @@ use tonic::{
     transport::{ServerTlsConfig, server::TcpIncoming},
 };
 
-pub use self::state::StateFolder;
-use self::{agents::AgentService, driver::Driver, runs::RunService, storage::Storage};
+use self::{
+    agents::AgentService, catalogues::CatalogueService, runs::RunService, storage::Storage,
+};
+pub use self::{handle::EngineHandle, state::StateFolder};
 use crate::{
-    engine::{Engine, Event},
-    store::Writer,
+    scheduling::engine::{Engine, Event},
+    storage::Writer,
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -57,7 +63,7 @@ pub struct Options {
 
 /// A running coordinator.
 pub struct Server {
-    driver: Driver,
+    engine: EngineHandle,
     storage: Storage,
     /// Each ends only by failing.
     tasks: JoinSet<anyhow::Error>,
@@ -67,22 +73,12 @@ pub struct Server {
     _folder: StateFolder,
 }
 
-/// Tells whether a server's engine is alive.
-pub struct Pulse(Driver);
-
-impl Pulse {
-    /// Waits for the engine to answer. False if it has stopped.
-    pub async fn beats(&self) -> bool {
-        self.0.ask(|_| ()).await.is_ok()
-    }
-}
-
 impl Server {
     pub async fn start(options: Options) -> anyhow::Result<Self> {
         raise_open_file_limit();
         let folder = StateFolder::lock(&options.state)?;
         let mut writer = Writer::open(&options.state)?;
-        let engine = Engine::new(writer.next_epoch()?, &options.expect, options.lost_after);
+        let logic = Engine::new(writer.next_epoch()?, &options.expect, options.lost_after);
         let unfinished = storage::recover(&writer, options.resume_runs)?;
 
         let listener = listen(&options.listen).await?;
@@ -93,18 +89,23 @@ impl Server {
         let (user, agent) = (grant(Role::User)?, grant(Role::Agent)?);
 
         let mut tasks = JoinSet::new();
-        let (driver, inputs) = Driver::channel();
-        let storage = Storage::start(writer, &options.state, driver.clone(), &mut tasks);
+        let (engine, inputs) = EngineHandle::channel();
+        let storage = Storage::start(writer, &options.state, engine.clone(), &mut tasks);
         tokio::spawn(storage.clone().sweep());
-        let reviewer = review::Reviewer::new(storage.clone(), driver.clone());
-        tasks.spawn(driver::drive(engine, inputs, storage.clone(), reviewer));
+        let reviewer = review::Reviewer {
+            storage: storage.clone(),
+            engine: engine.clone(),
+            open: Default::default(),
+        };
+        tasks.spawn(driver::drive(logic, inputs, storage.clone(), reviewer));
         for work in unfinished {
-            driver.tell(Event::Submit(Box::new(work))).await?;
+            engine.tell(Event::Submit(Box::new(work))).await?;
         }
 
-        let agents = AgentsServer::new(AgentService::new(driver.clone()));
+        let catalogues = CatalogueService::default();
+        let agents = AgentsServer::new(AgentService::new(engine.clone(), catalogues.clone()));
         let runs = RunsServer::new(RunService {
-            driver: driver.clone(),
+            engine: engine.clone(),
             storage: storage.clone(),
             state: options.state.into(),
             resumable: options.resume_runs,
@@ -131,9 +132,16 @@ impl Server {
             .add_service(reflection().build_v1alpha()?)
             .add_service(InterceptedService::new(
                 agents,
-                Gate::new(Role::Agent, &agent),
+                TokenCheck::new(Role::Agent, &agent),
             ))
-            .add_service(InterceptedService::new(runs, Gate::new(Role::User, &user)));
+            .add_service(InterceptedService::new(
+                CataloguesServer::new(catalogues),
+                TokenCheck::new(Role::Agent, &agent),
+            ))
+            .add_service(InterceptedService::new(
+                runs,
+                TokenCheck::new(Role::User, &user),
+            ));
         tasks.spawn(async move {
             let incoming = TcpIncoming::from(listener).with_nodelay(Some(true));
             let incoming = incoming.then(pace);
@@ -143,7 +151,7 @@ impl Server {
                 .context("cannot go on listening")
         });
         Ok(Self {
-            driver,
+            engine,
             storage,
             tasks,
             bound,
@@ -166,12 +174,12 @@ impl Server {
 
     /// Says that an agent's process has exited, so that no run waits for it to come back.
     pub fn agent_gone(&self, name: &str) {
-        let (driver, event) = (self.driver.clone(), Event::AgentGone(name.to_owned()));
-        tokio::spawn(async move { driver.tell(event).await });
+        let (engine, event) = (self.engine.clone(), Event::AgentGone(name.to_owned()));
+        tokio::spawn(async move { engine.tell(event).await });
     }
 
-    pub fn pulse(&self) -> Pulse {
-        Pulse(self.driver.clone())
+    pub fn engine(&self) -> EngineHandle {
+        self.engine.clone()
     }
 
     /// Waits until the server fails.
@@ -236,15 +244,9 @@ fn advertised(chosen: Option<String>, bound: SocketAddr) -> String {
     }
 }
 
-/// Each agent is a connection, and the usual soft limit is 1,024.
+/// Each agent is a connection.
 fn raise_open_file_limit() {
-    let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
-    let raised = Rlimit {
-        current: maximum,
-        maximum,
-    };
-    let limit = rustix::process::setrlimit(Resource::Nofile, raised).map_or(current, |()| maximum);
-    if let Some(limit @ ..8192) = limit {
+    if let Some(limit @ ..8192) = fleetmark_program::raise_open_file_limit() {
         tracing::warn!(
             "the open-file limit of {limit} allows fewer agents than that: raise `ulimit -Hn` for more"
         );
@@ -253,19 +255,19 @@ fn raise_open_file_limit() {
 
 /// Lets in the calls that carry one role's token.
 #[derive(Clone)]
-struct Gate {
+struct TokenCheck {
     role: Role,
     header: std::sync::Arc<str>,
 }
 
-impl Gate {
+impl TokenCheck {
     fn new(role: Role, access: &Access) -> Self {
         let header = format!("Bearer {}", access.token).into();
         Self { role, header }
     }
 }
 
-impl Interceptor for Gate {
+impl Interceptor for TokenCheck {
     fn call(&mut self, request: Request<()>) -> tonic::Result<Request<()>> {
         let shown = request.metadata().get("authorization");
         if shown.is_some_and(|shown| shown.as_bytes().ct_eq(self.header.as_bytes()).into()) {

@@ -1,17 +1,16 @@
 //! A new run that keeps what an earlier one measured, and measures the rest.
 
 use fleetmark_proto::v1::{Layout, Node, Plan, Status};
-
-use crate::{schedule::Place, store::Batch};
+use fleetmark_results::{Batch, Place};
 
 /// What an earlier run hands on.
-pub struct Inheritance {
+pub struct Resumption {
     pub run: u32,
     /// GPUs that have been exchanged since. What was measured on the old ones says nothing of them.
     replaced: Vec<Place>,
 }
 
-impl Inheritance {
+impl Resumption {
     /// Brings the earlier run's layout up to date with `fleet`, its nodes as they are now. The
     /// cells stay the same. Of `changes`, only what says how to run them counts.
     pub fn new(run: u32, layout: &mut Layout, fleet: Vec<Node>, changes: Plan) -> Self {
@@ -44,7 +43,7 @@ impl Inheritance {
         if !changes.label.is_empty() {
             plan.label = changes.label;
         }
-        layout.notes = crate::layout::notes(layout);
+        layout.notes = crate::scheduling::layout::notes(layout);
         layout
             .notes
             .push(format!("keeps the cells that run {run} measured"));
@@ -56,9 +55,10 @@ impl Inheritance {
         batch
             .cells
             .retain(|cell| cell.measurement.status() == Status::Ok);
-        let is_stale = [batch.places.0, batch.places.1]
-            .iter()
-            .any(|place| self.replaced.binary_search(place).is_ok());
+        let is_stale = batch
+            .named()
+            .any(|place| self.replaced.binary_search(&place).is_ok())
+            || batch.is_partial();
         (batch.retest == 0 && !is_stale && !batch.cells.is_empty()).then_some(batch)
     }
 }
@@ -66,9 +66,10 @@ impl Inheritance {
 #[cfg(test)]
 mod tests {
     use fleetmark_proto::v1::Measurement;
+    use fleetmark_results::Entry;
 
     use super::*;
-    use crate::{layout, store::Cell, testing};
+    use crate::{scheduling::layout, testing};
 
     #[test]
     fn only_measured_cells_of_gpus_that_are_still_there_are_kept() {
@@ -76,19 +77,20 @@ mod tests {
             layout::build(Plan::default(), testing::fleet(3, 1), testing::catalogue(1)).unwrap();
         let mut repaired = testing::fleet(3, 1);
         repaired[2].inventory.as_mut().unwrap().gpus[0].uuid = "GPU-new".into();
-        let inheritance = Inheritance::new(1, &mut layout, repaired, Plan::default());
+        let resumption = Resumption::new(1, &mut layout, repaired, Plan::default());
         assert_eq!(layout.nodes[2].gpus()[0].uuid, "GPU-new");
 
-        let cell = |status| Cell {
+        let cell = |status| Entry {
             spec: 0,
             reversed: false,
             measurement: Measurement::missing(status, ""),
         };
         let kept = |partner| {
-            inheritance.keep(Batch {
+            resumption.keep(Batch {
                 stage: 0,
                 retest: 0,
                 places: (Place::new(0, Some(0)), Place::new(partner, Some(0))),
+                group: None,
                 shared: false,
                 excused: false,
                 cells: vec![cell(Status::Ok), cell(Status::Timeout)],

@@ -2,6 +2,7 @@
 
 use std::{path::Path, sync::Arc, time::Duration};
 
+use fleetmark_plan::hostlist;
 use fleetmark_proto::v1::{
     AgentList, BenchmarkList, DeleteReply, DeleteRequest, Layout, ListRequest, ProfilePage,
     ResultPage, ResultsRequest, Run, RunList, RunRequest, SubmitRequest, Verdict,
@@ -12,12 +13,12 @@ use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response};
 
 use super::{
-    driver::{Driver, stopping},
+    handle::{EngineHandle, stopping},
     storage::Storage,
 };
 use crate::{
-    engine::{Event, Fleet},
-    hostlist,
+    scheduling::engine::{Event, Fleet},
+    storage::{Store, StoreError},
 };
 
 /// The least time between two looks by one watcher.
@@ -29,7 +30,7 @@ type Reply<T> = tonic::Result<Response<T>>;
 
 #[derive(Clone)]
 pub struct RunService {
-    pub driver: Driver,
+    pub engine: EngineHandle,
     pub storage: Storage,
     pub state: Arc<Path>,
     /// Whether runs go on after a restart.
@@ -38,9 +39,14 @@ pub struct RunService {
 
 impl RunService {
     pub async fn run(&self, id: u32) -> tonic::Result<Run> {
-        self.storage
-            .call(move |writer| writer.store().run(id))
-            .await
+        self.storage.read(move |store| store.run(id)).await
+    }
+
+    async fn reply<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> Reply<T> {
+        self.storage.read(look).await.map(Response::new)
     }
 
     async fn follow(self, mut run: Run, watcher: mpsc::Sender<tonic::Result<Run>>) {
@@ -71,9 +77,9 @@ impl Runs for RunService {
     type WatchStream = ReceiverStream<tonic::Result<Run>>;
 
     async fn submit(&self, request: Request<SubmitRequest>) -> Reply<Run> {
-        let (layout, inheritance) = self.lay_out(request.into_inner()).await?;
+        let (layout, resumption) = self.lay_out(request.into_inner()).await?;
         // In a task, so that a client that hangs up cannot leave a run stored and never started.
-        let queued = tokio::spawn(self.clone().queue(layout, inheritance)).await;
+        let queued = tokio::spawn(self.clone().queue(layout, resumption)).await;
         queued.map_err(|_| stopping())?.map(Response::new)
     }
 
@@ -90,9 +96,9 @@ impl Runs for RunService {
 
     async fn cancel(&self, request: Request<RunRequest>) -> Reply<Run> {
         let id = self.run(request.get_ref().id).await?.id;
-        self.driver.tell(Event::Cancel(id)).await?;
+        self.engine.tell(Event::Cancel(id)).await?;
         // Once the engine answers, it has acted, so what is read next has the cancellation in it.
-        self.driver.ask(|_| ()).await?;
+        self.engine.ask(|_| ()).await?;
         self.run(id).await.map(Response::new)
     }
 
@@ -116,49 +122,37 @@ impl Runs for RunService {
 
     async fn get_layout(&self, request: Request<RunRequest>) -> Reply<Layout> {
         let id = request.get_ref().id;
-        self.storage
-            .call(move |writer| writer.store().layout(id))
-            .await
-            .map(Response::new)
+        self.reply(move |store| store.layout(id)).await
     }
 
     async fn get_verdict(&self, request: Request<RunRequest>) -> Reply<Verdict> {
         let id = request.get_ref().id;
-        self.storage
-            .call(move |writer| writer.store().verdict(id))
-            .await
-            .map(Response::new)
+        self.reply(move |store| store.verdict(id)).await
     }
 
     async fn list_results(&self, request: Request<ResultsRequest>) -> Reply<ResultPage> {
         let ResultsRequest { run, after } = request.into_inner();
-        self.storage
-            .call(move |writer| writer.store().results(run, after))
-            .await
-            .map(Response::new)
+        self.reply(move |store| store.results(run, after)).await
     }
 
     async fn list_profiles(&self, request: Request<ResultsRequest>) -> Reply<ProfilePage> {
         let ResultsRequest { run, after } = request.into_inner();
-        self.storage
-            .call(move |writer| writer.store().profiles(run, after))
-            .await
-            .map(Response::new)
+        self.reply(move |store| store.profiles(run, after)).await
     }
 
     async fn list_runs(&self, _: Request<ListRequest>) -> Reply<RunList> {
-        let runs = self.storage.call(|writer| writer.store().runs()).await?;
+        let runs = self.storage.read(|store| store.runs()).await?;
         Ok(Response::new(RunList { runs }))
     }
 
     async fn list_agents(&self, _: Request<ListRequest>) -> Reply<AgentList> {
-        let mut agents = self.driver.ask(Fleet::list).await?;
+        let mut agents = self.engine.ask(Fleet::list).await?;
         agents.sort_by(|a, b| hostlist::natural_cmp(&a.name, &b.name));
         Ok(Response::new(AgentList { agents }))
     }
 
     async fn list_benchmarks(&self, _: Request<ListRequest>) -> Reply<BenchmarkList> {
-        let benchmarks = self.driver.ask(|fleet| fleet.catalogue().to_vec()).await?;
+        let benchmarks = self.engine.ask(|fleet| fleet.catalogue().to_vec()).await?;
         Ok(Response::new(BenchmarkList { benchmarks }))
     }
 }

@@ -2,13 +2,12 @@
 
 use std::{
     fs::{self, DirBuilder, File, Permissions, TryLockError},
-    io::Write,
     os::unix::fs::{DirBuilderExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
 use anyhow::{Context, bail};
-use fleetmark_proto::{Access, Role, SERVER_NAME};
+use fleetmark_proto::{Access, Role, SERVER_NAME, write_private};
 use tonic::transport::Identity;
 
 const TOKEN_BYTES: usize = 32;
@@ -64,8 +63,13 @@ impl StateFolder {
             let key = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
             let certificate =
                 rcgen::CertificateParams::new([SERVER_NAME.to_owned()])?.self_signed(&key)?;
-            self.write_private(&key_file, &key.serialize_pem())?;
-            self.write_private(&certificate_file, &certificate.pem())?;
+            for (path, pem) in [
+                (&key_file, key.serialize_pem()),
+                (&certificate_file, certificate.pem()),
+            ] {
+                write_private(path, &pem)
+                    .with_context(|| format!("cannot write {}", path.display()))?;
+            }
         }
         let read = |path: &Path| {
             fs::read_to_string(path).with_context(|| format!("cannot read {}", path.display()))
@@ -75,18 +79,6 @@ impl StateFolder {
             Identity::from_pem(&certificate, read(&key_file)?),
             certificate,
         ))
-    }
-
-    fn write_private(&self, path: &Path, text: &str) -> anyhow::Result<()> {
-        let write = || -> std::io::Result<File> {
-            let mut file = tempfile::NamedTempFile::new_in(&self.path)?;
-            file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            Ok(file.persist(path)?)
-        };
-        write()
-            .map(drop)
-            .with_context(|| format!("cannot write {}", path.display()))
     }
 
     /// Writes a role's access file. Its token stays the same unless it is to be renewed.

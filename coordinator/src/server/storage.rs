@@ -6,21 +6,23 @@ use std::{
     fs,
     path::{Path, PathBuf},
     sync::mpsc,
-    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
+    time::{Duration, Instant},
 };
 
 use anyhow::{Context, anyhow};
+use fleetmark_program::unix_ms;
 use fleetmark_proto::v1::RunState;
+use fleetmark_results::Batch;
 use tokio::{
     sync::{oneshot, watch},
     task::JoinSet,
 };
 use tonic::Status;
 
-use super::driver::{Driver, stopping};
+use super::handle::{EngineHandle, stopping};
 use crate::{
-    engine::{Event, Work},
-    store::{Change, StoreError, Writer},
+    scheduling::engine::{Change, Event, Work},
+    storage::{Store, StoreError, Writer},
 };
 
 /// How long cells wait for company, since each commit costs several disk flushes.
@@ -47,19 +49,19 @@ impl Storage {
     pub fn start(
         writer: Writer,
         state: &Path,
-        driver: Driver,
+        engine: EngineHandle,
         tasks: &mut JoinSet<anyhow::Error>,
     ) -> Self {
         let (orders, queue) = mpsc::channel();
         let (committed, commits) = watch::channel(());
-        let keeper = Keeper {
+        let committer = Committer {
             writer,
-            driver,
+            engine,
             committed,
             reserve: state.join("reserve"),
             pending: Vec::new(),
         };
-        tasks.spawn_blocking(move || match keeper.serve(&queue) {
+        tasks.spawn_blocking(move || match committer.serve(&queue) {
             Ok(()) => anyhow!("the database was closed"),
             Err(error) => error,
         });
@@ -86,6 +88,27 @@ impl Storage {
         self.commits.clone()
     }
 
+    pub async fn read<T: Send + 'static>(
+        &self,
+        look: impl FnOnce(&Store) -> Result<T, StoreError> + Send + 'static,
+    ) -> tonic::Result<T> {
+        self.call(|writer| look(writer.store())).await
+    }
+
+    /// The page of a run's cells that follows `cursor`, if there is one. It moves the cursor on.
+    pub async fn next_batches(
+        &self,
+        run: u32,
+        cursor: &mut u64,
+    ) -> tonic::Result<Option<Vec<Batch>>> {
+        let after = *cursor;
+        let (batches, next) = self.read(move |store| store.batches(run, after)).await?;
+        Ok((!batches.is_empty()).then(|| {
+            *cursor = next;
+            batches
+        }))
+    }
+
     /// Uses the database once every change so far is committed.
     pub async fn call<T: Send + 'static>(
         &self,
@@ -108,15 +131,15 @@ impl Storage {
     }
 }
 
-struct Keeper {
+struct Committer {
     writer: Writer,
-    driver: Driver,
+    engine: EngineHandle,
     committed: watch::Sender<()>,
     reserve: PathBuf,
     pending: Vec<(u32, Change)>,
 }
 
-impl Keeper {
+impl Committer {
     fn serve(mut self, queue: &mpsc::Receiver<Order>) -> anyhow::Result<()> {
         let mut commit_at = Instant::now();
         loop {
@@ -164,7 +187,7 @@ impl Keeper {
         if let Err(error) = self.writer.commit(std::mem::take(&mut self.pending)) {
             self.fail(&runs, &error)?;
         }
-        self.driver.tell_blocking(Event::Stored(count));
+        self.engine.tell_blocking(Event::Stored(count));
         self.committed.send_replace(());
         Ok(())
     }
@@ -179,7 +202,7 @@ impl Keeper {
             .commit(runs.iter().map(failed).collect())
             .context(reason.clone())?;
         for &run in runs {
-            self.driver.tell_blocking(Event::RunFailed(run));
+            self.engine.tell_blocking(Event::RunFailed(run));
         }
         Ok(())
     }
@@ -200,10 +223,8 @@ pub fn recover(writer: &Writer, resume: bool) -> Result<Vec<Work>, StoreError> {
         let killed = (!unfinished.resumable).then(|| "`coordinator run` was killed".to_owned());
         work.cancelled_for = unfinished.cancelled_for.or(killed);
         if unfinished.run.started_ms != 0 {
-            let started = UNIX_EPOCH + Duration::from_millis(unfinished.run.started_ms);
-            work.elapsed = SystemTime::now()
-                .duration_since(started)
-                .unwrap_or_default();
+            work.elapsed =
+                Duration::from_millis(unix_ms().saturating_sub(unfinished.run.started_ms));
         }
         tracing::info!("taking up run {id}, which was left unfinished");
         works.push(work);

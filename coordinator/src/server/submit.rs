@@ -1,68 +1,114 @@
 //! From a plan to a run in the engine's queue.
 
+use std::{sync::Arc, time::Duration};
+
 use bytesize::ByteSize;
+use fleetmark_plan::hostlist;
 use fleetmark_proto::v1::{Layout, Plan, Run, SubmitRequest};
+use tokio::time::{Instant, sleep};
 use tonic::Status;
 
-use super::{driver::stopping, resume::Inheritance, runs::RunService};
+use super::{handle::stopping, resume::Resumption, runs::RunService};
 use crate::{
-    engine::{Event, Fleet, Work},
-    estimate::BYTES_A_CELL,
-    layout::{self, LayoutError},
-    plan,
-    store::{Change, StoreError},
+    scheduling::{
+        engine::{Change, Event, Fleet, Work},
+        estimate::BYTES_A_CELL,
+        layout,
+        layout::LayoutError,
+        names,
+    },
+    storage::StoreError,
 };
 
 const MAX_UNFINISHED_RUNS: usize = 32;
+/// How long a run waits for an agent that is looking at its node, and for one that says nothing.
+const SURVEY_LIMIT: Duration = Duration::from_secs(20);
+const SILENCE_LIMIT: Duration = Duration::from_secs(2);
+const SURVEY_POLL: Duration = Duration::from_millis(10);
 
 impl RunService {
     pub async fn lay_out(
         &self,
         request: SubmitRequest,
-    ) -> tonic::Result<(Layout, Option<Inheritance>)> {
-        let plan = request.plan.unwrap_or_default();
+    ) -> tonic::Result<(Layout, Option<Resumption>)> {
+        let mut plan = request.plan.unwrap_or_default();
         // Ahead of the layout's own check: a resumed plan gets none, and the engine must not be
         // asked about nodes without limit.
-        plan::check(&plan).map_err(|error| Status::invalid_argument(error.to_string()))?;
+        fleetmark_plan::check(&plan)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
         if plan.resume != 0 {
-            let (layout, inheritance) = self.inherit(plan).await?;
-            return Ok((layout, Some(inheritance)));
+            let (layout, resumption) = self.lay_out_resumed(plan).await?;
+            return Ok((layout, Some(resumption)));
         }
+        let agents = self.engine.ask(Fleet::names).await?;
+        names::adopt(&mut plan, &agents);
         let named = layout::named_nodes(&plan);
+        let stale = self.survey(&named).await?;
         let look = move |fleet: &Fleet| (fleet.nodes(&named), fleet.catalogue().to_vec());
-        let (nodes, catalogue) = self.driver.ask(look).await?;
+        let (nodes, catalogue) = self.engine.ask(look).await?;
+        let hint = names::hint(&nodes, &agents);
         let built = tokio::task::spawn_blocking(|| layout::build(plan, nodes, catalogue)).await;
         match built.map_err(|_| stopping())? {
-            Ok(layout) => Ok((layout, None)),
+            Ok(mut layout) => {
+                layout.notes.extend(hint.into_iter().chain(stale));
+                Ok((layout, None))
+            }
             Err(error @ LayoutError::NoAgents) => {
                 Err(Status::failed_precondition(error.to_string()))
             }
-            Err(error) => Err(Status::invalid_argument(error.to_string())),
+            Err(error) => Err(Status::invalid_argument(match hint {
+                Some(hint) => format!("{error}; {hint}"),
+                None => error.to_string(),
+            })),
         }
     }
 
-    async fn inherit(&self, plan: Plan) -> tonic::Result<(Layout, Inheritance)> {
+    /// Takes the nodes' inventory afresh. Returns a note on those that were too slow.
+    async fn survey(&self, named: &[String]) -> tonic::Result<Option<String>> {
+        // Then its agents were started for this one run, and have only just looked.
+        if !self.resumable {
+            return Ok(None);
+        }
+        self.engine.tell(Event::Survey(named.into())).await?;
+        let (named, started) = (Arc::<[_]>::from(named), Instant::now());
+        loop {
+            let named = named.clone();
+            let slow = (self.engine)
+                .ask(move |fleet| fleet.surveying(&named))
+                .await?;
+            let patience = match slow.iter().any(|&(_, has_begun)| has_begun) {
+                true => SURVEY_LIMIT,
+                false => SILENCE_LIMIT,
+            };
+            if slow.is_empty() {
+                return Ok(None);
+            } else if started.elapsed() >= patience {
+                let slow = hostlist::fold(slow.iter().map(|(name, _)| name.as_str()));
+                return Ok(Some(format!(
+                    "the inventory of {slow} is an earlier one, as a new one did not come in time"
+                )));
+            }
+            sleep(SURVEY_POLL).await;
+        }
+    }
+
+    async fn lay_out_resumed(&self, plan: Plan) -> tonic::Result<(Layout, Resumption)> {
         let id = plan.resume;
         if !self.run(id).await?.state().has_ended() {
             return Err(Status::invalid_argument(
                 StoreError::NotEnded(id).to_string(),
             ));
         }
-        let mut layout = self
-            .storage
-            .call(move |writer| writer.store().layout(id))
-            .await?;
+        let mut layout = self.storage.read(move |store| store.layout(id)).await?;
         let names: Vec<String> = layout.nodes.iter().map(|node| node.name.clone()).collect();
-        let nodes = self.driver.ask(move |fleet| fleet.nodes(&names)).await?;
-        let inheritance = Inheritance::new(id, &mut layout, nodes, plan);
-        Ok((layout, inheritance))
+        let stale = self.survey(&names).await?;
+        let nodes = self.engine.ask(move |fleet| fleet.nodes(&names)).await?;
+        let resumption = Resumption::new(id, &mut layout, nodes, plan);
+        layout.notes.extend(stale);
+        Ok((layout, resumption))
     }
 
-    pub async fn queue(
-        self,
-        layout: Layout,
-        inheritance: Option<Inheritance>,
-    ) -> tonic::Result<Run> {
+    pub async fn queue(self, layout: Layout, resumption: Option<Resumption>) -> tonic::Result<Run> {
         let (run, resumable) = (layout::new_run(&layout), self.resumable);
         self.check_disk(&run).await?;
         let created = self.storage.call(move |writer| {
@@ -78,15 +124,15 @@ impl RunService {
             ))
         })?;
         let mut work = Work::new(run.id, layout);
-        if let Some(inheritance) = inheritance
-            && let Err(status) = self.copy(inheritance, run.id, &mut work).await
+        if let Some(resumption) = resumption
+            && let Err(status) = self.copy(resumption, run.id, &mut work).await
         {
             work.cancelled_for = Some(format!(
                 "cannot keep the earlier cells: {}",
                 status.message()
             ));
         }
-        self.driver.tell(Event::Submit(Box::new(work))).await?;
+        self.engine.tell(Event::Submit(Box::new(work))).await?;
         Ok(run)
     }
 
@@ -119,19 +165,16 @@ impl RunService {
     }
 
     /// A page at a time, so that a run under way is not held up.
-    async fn copy(&self, inheritance: Inheritance, to: u32, work: &mut Work) -> tonic::Result<()> {
-        let (from, mut after) = (inheritance.run, 0);
-        loop {
-            let (batches, cursor) = self
-                .storage
-                .call(move |writer| writer.store().batches(from, after))
-                .await?;
-            if batches.is_empty() {
-                return Ok(());
-            }
+    async fn copy(&self, resumption: Resumption, to: u32, work: &mut Work) -> tonic::Result<()> {
+        let mut cursor = 0;
+        while let Some(batches) = self
+            .storage
+            .next_batches(resumption.run, &mut cursor)
+            .await?
+        {
             let kept: Vec<_> = batches
                 .into_iter()
-                .filter_map(|batch| inheritance.keep(batch))
+                .filter_map(|batch| resumption.keep(batch))
                 .collect();
             let changes = kept
                 .iter()
@@ -141,7 +184,7 @@ impl RunService {
                 .call(move |writer| writer.commit(changes))
                 .await?;
             kept.iter().for_each(|batch| work.restore(batch));
-            after = cursor;
         }
+        Ok(())
     }
 }

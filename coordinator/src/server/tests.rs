@@ -9,7 +9,7 @@ use tonic_reflection::pb::v1::{
 };
 
 use super::*;
-use crate::{layout, testing};
+use crate::{scheduling::layout, testing};
 
 async fn start(state: &std::path::Path) -> anyhow::Result<Server> {
     Server::start(Options {

@@ -1,10 +1,16 @@
 //! Planted faults, and the cells that each touches.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, bail, ensure};
+use fleetmark_plan::{hostlist, split_endpoint};
+use fleetmark_results::Place;
 use serde::Deserialize;
 
-use super::{Fabric, Fleet};
-use crate::{plan::split_endpoint, schedule::Place};
+use super::{
+    Fleet,
+    flow::{Fabric, Flow},
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -17,9 +23,24 @@ pub enum Kind {
     Corrupting,
     /// NVSHMEM takes the CPU proxy, which is slower.
     Fallback,
+    /// A node reaches the others of its NVLink domain through the network.
+    OffNvlink,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Direction {
+    Send,
+    Receive,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Leaf {
+    group: usize,
+    rail: Option<usize>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
 pub enum Part {
     Node(usize),
     Gpu(Place),
@@ -31,40 +52,22 @@ pub enum Part {
         to: Place,
         one_way: bool,
     },
-    Switch {
-        leaf: usize,
-        rail: Option<usize>,
-    },
+    Switch(Leaf),
+    /// What joins a leaf to the spine.
+    Uplink(Leaf),
+    /// What joins these nodes to the others.
+    Partition(BTreeSet<usize>),
 }
 
 pub struct Fault {
     pub kind: Kind,
     pub part: Part,
+    /// It touches only the cells from its part, or only those to it.
+    pub direction: Option<Direction>,
     /// How many times slower.
     pub factor: f64,
     /// It shows only in rounds that run in lockstep.
     pub under_load: bool,
-}
-
-/// A cell's two ends, which are the same if it is local.
-#[derive(Clone, Copy)]
-pub struct Trip {
-    pub from: Place,
-    pub to: Place,
-}
-
-impl Trip {
-    /// The cells that `rank` of a job measures.
-    pub fn of(places: &[Place], rank: usize) -> Self {
-        Self {
-            from: places[rank],
-            to: places[places.len() - 1 - rank],
-        }
-    }
-
-    pub fn crosses_the_fabric(self) -> bool {
-        self.from.node() != self.to.node()
-    }
 }
 
 fn covers(end: Place, place: Place) -> bool {
@@ -72,13 +75,21 @@ fn covers(end: Place, place: Place) -> bool {
 }
 
 impl Fault {
-    pub fn hits(&self, trip: Trip, fleet: &Fleet) -> bool {
-        let at_an_end = || self.is_felt_at(trip.from, fleet) || self.is_felt_at(trip.to, fleet);
+    pub fn hits(&self, flow: Flow, fleet: &Fleet) -> bool {
+        let trip = flow.trip;
+        let [sends, receives] = [trip.0, trip.1].map(|end| self.is_felt_at(end, fleet));
+        let at_an_end = match self.direction {
+            None => sends || receives,
+            Some(Direction::Send) => sends && trip.0 != trip.1,
+            Some(Direction::Receive) => receives && trip.0 != trip.1,
+        };
         match self.part {
-            Part::Node(_) | Part::Gpu(_) => at_an_end(),
-            Part::Nic(_) | Part::Switch { .. } => trip.crosses_the_fabric() && at_an_end(),
+            Part::Node(_) | Part::Gpu(_) => at_an_end,
+            Part::Nic(_) | Part::Switch(_) => flow.medium.is_switched() && at_an_end,
+            Part::Uplink(_) => flow.crosses_spine && at_an_end,
+            Part::Partition(_) => sends != receives,
             Part::Link { from, to, one_way } => {
-                let goes = |a, b| covers(a, trip.from) && covers(b, trip.to);
+                let goes = |a, b| covers(a, trip.0) && covers(b, trip.1);
                 goes(from, to) || !one_way && goes(to, from)
             }
         }
@@ -90,10 +101,11 @@ impl Fault {
             Part::Node(node) => place.node() == node,
             Part::Gpu(gpu) | Part::Nic(gpu) => place == gpu,
             Part::Link { from, .. } => covers(from, place),
-            Part::Switch { leaf, rail } => {
-                fleet.leaf(place.node()) == leaf
+            Part::Switch(Leaf { group, rail }) | Part::Uplink(Leaf { group, rail }) => {
+                fleet.leaves[place.node()] == group
                     && rail.is_none_or(|rail| place.gpu() == Some(rail))
             }
+            Part::Partition(ref nodes) => nodes.contains(&place.node()),
         }
     }
 }
@@ -109,6 +121,9 @@ pub struct FaultText {
     /// Not an array of two, from which `toml` would silently drop a third.
     link: Option<Vec<String>>,
     switch: Option<String>,
+    uplink: Option<String>,
+    partition: Option<String>,
+    direction: Option<Direction>,
     factor: Option<f64>,
     #[serde(default)]
     one_way: bool,
@@ -118,41 +133,45 @@ pub struct FaultText {
 
 impl FaultText {
     pub fn resolve(self, fleet: &Fleet) -> anyhow::Result<Fault> {
-        let place = |text: &str| place(text, fleet);
-        let gpu = |text: &str| {
-            let place = place(text)?;
+        let parts = [
+            self.node.map(|text| node(&text, fleet).map(Part::Node)),
+            self.gpu.map(|text| gpu(&text, fleet).map(Part::Gpu)),
+            self.nic.map(|text| gpu(&text, fleet).map(Part::Nic)),
+            self.link.map(|ends| link(&ends, self.one_way, fleet)),
+            self.switch.map(|text| leaf(&text, fleet).map(Part::Switch)),
+            self.uplink.map(|text| leaf(&text, fleet).map(Part::Uplink)),
+            self.partition.map(|text| partition(&text, fleet)),
+        ];
+        let mut parts = parts.into_iter().flatten();
+        let (Some(part), None) = (parts.next(), parts.next()) else {
+            bail!("give exactly one of node, gpu, nic, link, switch, uplink and partition");
+        };
+        let part = part?;
+        match part {
+            Part::Node(_) | Part::Gpu(_) | Part::Nic(_) => {}
+            Part::Uplink(_) => ensure!(
+                fleet.description.fabric != Fabric::Flat,
+                "a flat fabric has no uplink"
+            ),
+            Part::Link { .. } | Part::Switch(_) | Part::Partition(_) => ensure!(
+                self.direction.is_none(),
+                "only a node, gpu, nic or uplink has a direction; a link can be one_way"
+            ),
+        }
+        ensure!(
+            self.kind == Kind::Dead || !matches!(part, Part::Partition(_)),
+            "a partition's kind is \"dead\""
+        );
+        if self.kind == Kind::OffNvlink {
             ensure!(
-                place.gpu().is_some(),
-                "{text:?} needs a GPU's number, as in \"{text}:0\""
+                matches!(part, Part::Node(_)) && self.direction.is_none(),
+                "only a whole node can be off-nvlink, and in both directions"
             );
-            Ok(place)
-        };
-        let part = match (self.node, self.gpu, self.nic, self.link, self.switch) {
-            (Some(node), None, None, None, None) => {
-                let place = place(&node)?;
-                ensure!(
-                    place.gpu().is_none(),
-                    "{node:?} is a GPU: write gpu = {node:?}"
-                );
-                Part::Node(place.node())
-            }
-            (None, Some(text), None, None, None) => Part::Gpu(gpu(&text)?),
-            (None, None, Some(text), None, None) => Part::Nic(gpu(&text)?),
-            (None, None, None, Some(ends), None) => {
-                let [from, to] = &ends[..] else {
-                    bail!("a link has two ends, and this has {}", ends.len());
-                };
-                let (from, to) = (place(from)?, place(to)?);
-                ensure!(from != to, "a link has two different ends");
-                Part::Link {
-                    from,
-                    to,
-                    one_way: self.one_way,
-                }
-            }
-            (None, None, None, None, Some(text)) => switch(&text, fleet)?,
-            _ => bail!("give exactly one of node, gpu, nic, link and switch"),
-        };
+            ensure!(
+                fleet.description.nvlink_domain > 1,
+                "off-nvlink needs an nvlink_domain of 2 nodes or more"
+            );
+        }
         ensure!(
             !self.one_way || matches!(part, Part::Link { .. }),
             "only a link can be one_way"
@@ -169,6 +188,7 @@ impl FaultText {
         Ok(Fault {
             kind: self.kind,
             part,
+            direction: self.direction,
             factor,
             under_load: self.under_load,
         })
@@ -194,19 +214,57 @@ fn place(text: &str, fleet: &Fleet) -> anyhow::Result<Place> {
     Ok(Place::new(*node, gpu))
 }
 
-fn switch(text: &str, fleet: &Fleet) -> anyhow::Result<Part> {
+fn node(text: &str, fleet: &Fleet) -> anyhow::Result<usize> {
+    let place = place(text, fleet)?;
+    ensure!(
+        place.gpu().is_none(),
+        "{text:?} is a GPU: write gpu = {text:?}"
+    );
+    Ok(place.node())
+}
+
+fn gpu(text: &str, fleet: &Fleet) -> anyhow::Result<Place> {
+    let place = place(text, fleet)?;
+    ensure!(
+        place.gpu().is_some(),
+        "{text:?} needs a GPU's number, as in \"{text}:0\""
+    );
+    Ok(place)
+}
+
+fn link(ends: &[String], one_way: bool, fleet: &Fleet) -> anyhow::Result<Part> {
+    let [from, to] = ends else {
+        bail!("a link has two ends, and this has {}", ends.len());
+    };
+    let (from, to) = (place(from, fleet)?, place(to, fleet)?);
+    ensure!(from != to, "a link has two different ends");
+    Ok(Part::Link { from, to, one_way })
+}
+
+fn partition(text: &str, fleet: &Fleet) -> anyhow::Result<Part> {
+    let names = hostlist::expand(text)?;
+    let nodes = names.iter().map(|name| node(name, fleet));
+    let nodes = nodes.collect::<anyhow::Result<BTreeSet<_>>>()?;
+    ensure!(
+        nodes.len() < fleet.names.len(),
+        "a partition lists the nodes on one side, and {text:?} is all of them"
+    );
+    Ok(Part::Partition(nodes))
+}
+
+fn leaf(text: &str, fleet: &Fleet) -> anyhow::Result<Leaf> {
     let (name, rail) = with_position(text, fleet)?;
-    let last = fleet.leaf(fleet.names.len() - 1);
-    let leaf = name
+    let last = fleet.leaves[fleet.names.len() - 1];
+    let group = name
         .strip_prefix("leaf")
         .and_then(|number| number.parse().ok());
-    let leaf = (leaf.filter(|&leaf| leaf <= last))
+    let group = (group.filter(|&group| group <= last))
         .with_context(|| format!("there is no switch {name:?}: they are leaf0 to leaf{last}"))?;
     match (fleet.description.fabric == Fabric::Rail, rail) {
         (true, None) => {
             bail!("on a rail fabric a switch serves one GPU position, as in \"{name}:0\"")
         }
         (false, Some(_)) => bail!("only on a rail fabric does a switch have a GPU position"),
-        _ => Ok(Part::Switch { leaf, rail }),
+        _ => Ok(Leaf { group, rail }),
     }
 }

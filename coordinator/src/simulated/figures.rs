@@ -1,99 +1,122 @@
 //! Made-up figures of a plausible size. None of them is a measurement.
 
 use fastrand::Rng;
-use fleetmark_proto::v1::{Benchmark, Better, End, Measurement, Spec, Stats, Status};
+use fleetmark_proto::v1::{
+    Benchmark, Better, End, Measurement, ParameterRole, Quantity, Spec, Stats, Status,
+};
+use fleetmark_results::specs;
 
-use super::{Fabric, Fleet, fault::Trip, nic_name};
+use super::{
+    Fleet,
+    description::Description,
+    flow::{Cost, Flow, Medium, Speed},
+    nic_name,
+};
 
-/// A way for data to take.
+/// What NVSHMEM's CPU proxy adds to a round trip.
+const PROXY_US: f64 = 6.0;
+/// A real worker's words, which it has only where the plan asks for IBGDA by name.
+const NOT_AS_ASKED: &str = "transport=ibgda was asked for, but the path is proxy:ibrc: check the \
+    agents' NVSHMEM_* settings and the node's support for that transport";
+
+/// One direction of one attempt at a job.
 pub struct Route {
-    path: String,
-    round_trip_us: f64,
-    gigabytes_per_second: f64,
-    slowdown: f64,
+    pub flow: Flow,
+    pub cost: Cost,
+    /// IBGDA is set up, and does not start.
+    pub falls_back: bool,
 }
 
 impl Route {
-    pub fn slowed(self, slowdown: f64) -> Self {
-        Self { slowdown, ..self }
+    /// The transport of the CPU proxy, if it takes that.
+    fn proxy<'a>(&self, asked: Option<&'a str>) -> Option<&'a str> {
+        (asked.filter(|asked| !["auto", "ibgda"].contains(asked)))
+            .or(self.falls_back.then_some("ibrc"))
+            .filter(|_| self.flow.medium == Medium::InfiniBand)
+    }
+
+    /// The value, before chance has its say.
+    fn figure(&self, fleet: &Fleet, benchmark: &Benchmark, spec: &Spec, extra_us: f64) -> f64 {
+        let near = (self.flow.near(fleet)).unwrap_or_else(|| local_speed(benchmark, self.flow));
+        let Cost { narrowing, delay } = self.cost;
+        let bandwidth = near.gigabytes_per_second / narrowing;
+        let size = specs::size(benchmark, spec).map(|size| size as f64);
+        let round_trip = near.round_trip_us * (1.0 + delay) + extra_us;
+        let time = round_trip + size.unwrap_or(0.0) / bandwidth / 1e3;
+        match (benchmark.quantity(), benchmark.better()) {
+            (Quantity::Latency, _) => time,
+            (Quantity::Bandwidth, _) => size.map_or(bandwidth, |size| size / time / 1e3),
+            (_, Better::Higher) if benchmark.on_gpu => teraflops(spec) / narrowing,
+            (_, Better::Higher) => 3.0 / narrowing,
+            _ => 3.0 * narrowing,
+        }
     }
 }
 
-pub fn route(fleet: &Fleet, trip: Trip, spec: &Spec, falls_back: bool) -> Route {
-    const PROXY_US: f64 = 6.0;
-    let (path, round_trip_us, gigabytes_per_second) = best_route(fleet, trip);
-    let asked = spec.params.get("transport").map(String::as_str);
-    let proxy = (asked.filter(|asked| !["auto", "ibgda"].contains(asked)))
-        .or(falls_back.then_some("ibrc"))
-        .filter(|_| path == "ibgda");
-    Route {
-        path: proxy.map_or(path.into(), |transport| format!("proxy:{transport}")),
-        round_trip_us: round_trip_us + proxy.map_or(0.0, |_| PROXY_US),
-        gigabytes_per_second,
-        slowdown: 1.0,
+fn local_speed(benchmark: &Benchmark, flow: Flow) -> Speed {
+    match benchmark.name.as_str() {
+        "gpu.stream" => Speed::new(4.0, 2900.0),
+        "memory.d2d" => Speed::new(4.0, 1400.0),
+        "memory.latency" => Speed::new(0.8, f64::INFINITY),
+        "memory.h2h" => Speed::new(2.0, 12.0),
+        _ if flow.trip.0.gpu().is_none() => Speed::new(2.0, 12.0),
+        _ => Speed::new(4.0, 52.0),
     }
 }
 
-/// Its name, round trip in us, and bandwidth in GB/s.
-fn best_route(fleet: &Fleet, trip: Trip) -> (&'static str, f64, f64) {
-    let Trip { from, to } = trip;
-    let changes_rail = fleet.description.fabric == Fabric::Rail && from.gpu() != to.gpu();
-    let crosses_spine = fleet.leaf(from.node()) != fleet.leaf(to.node()) || changes_rail;
-    match from.gpu() {
-        None if from == to => ("", 2.0, 12.0),
-        Some(_) if from == to => ("", 4.0, 52.0),
-        Some(_) if !trip.crosses_the_fabric() => ("direct", 1.8, 370.0),
-        Some(_) if crosses_spine => ("ibgda", 11.7, 47.0),
-        Some(_) => ("ibgda", 9.0, 48.0),
-        None if crosses_spine => ("tcp", 38.0, 2.9),
-        None => ("tcp", 30.0, 3.0),
+fn teraflops(spec: &Spec) -> f64 {
+    match spec.params.get("precision").map(String::as_str) {
+        Some("fp32") => 50.0,
+        Some("tf32") => 350.0,
+        _ => 700.0,
     }
-}
-
-/// The same numbers for the same words, and unrelated ones for others.
-pub fn rng(words: [u64; 3]) -> Rng {
-    let mix = |seed: u64, word: u64| {
-        Rng::with_seed(seed ^ word.wrapping_mul(0x9e37_79b9_7f4a_7c15)).u64(..)
-    };
-    Rng::with_seed(words.into_iter().fold(0, mix))
 }
 
 pub fn measure(
     fleet: &Fleet,
     benchmark: &Benchmark,
     spec: &Spec,
-    trip: Trip,
-    route: Route,
-    rng: &mut Rng,
+    route: &Route,
+    worse: f64,
 ) -> Measurement {
-    let bandwidth = route.gigabytes_per_second;
-    let size: Option<f64> = spec.params.get("size").and_then(|size| size.parse().ok());
-    let time = route.round_trip_us + size.unwrap_or(0.0) / bandwidth / 1e3;
-    let healthy = match benchmark.unit.as_str() {
-        "us" => time,
-        "GB/s" => size.map_or(bandwidth, |size| size / time / 1e3),
-        "TFLOP/s" => 700.0,
-        _ => 3.0,
+    let Flow { trip, medium, .. } = route.flow;
+    let asked = specs::with_role(benchmark, spec, ParameterRole::Path);
+    let proxy = route.proxy(asked);
+    let figure = route.figure(fleet, benchmark, spec, proxy.map_or(0.0, |_| PROXY_US));
+    let value = match benchmark.better() {
+        Better::Higher => figure / worse,
+        _ => figure * worse,
     };
-    let (noise, spikes) = (fleet.description.noise, fleet.description.spikes);
-    let spike = if rng.f64() < spikes {
-        2.0 + 8.0 * rng.f64()
-    } else {
-        1.0
-    };
-    let worse = route.slowdown * spike * (noise * normal(rng)).exp();
-    let value = (if benchmark.better() == Better::Higher {
-        healthy / worse
-    } else {
-        healthy * worse
-    }) as f32;
     let end = |gpu: Option<usize>| {
         let nic = gpu.map_or("sim0".into(), nic_name);
-        trip.crosses_the_fabric().then(|| End {
+        medium.is_switched().then(|| End {
             nic,
             ..End::default()
         })
     };
+    let path = match medium {
+        Medium::Local => "",
+        Medium::Direct => "direct",
+        Medium::InfiniBand => "ibgda",
+        Medium::Tcp => "tcp",
+    };
+    let warning = proxy.and_then(|_| match asked {
+        Some("ibgda") => Some(NOT_AS_ASKED.into()),
+        None | Some("auto") => Some(fleetmark_proto::IBGDA_DID_NOT_START.into()),
+        Some(_) => None,
+    });
+    Measurement {
+        path: proxy.map_or(path.into(), |transport| format!("proxy:{transport}")),
+        warnings: warning.into_iter().collect(),
+        from: end(trip.0.gpu()),
+        to: end(trip.1.gpu()),
+        ..around(value)
+    }
+}
+
+/// A value, with samples close to it.
+pub fn around(value: f64) -> Measurement {
+    let value = value as f32;
     Measurement {
         value: Some(value),
         stats: Some(Stats {
@@ -105,11 +128,23 @@ pub fn measure(
             max: value * 1.04,
             stddev: value * 0.012,
         }),
-        path: route.path,
-        from: end(trip.from.gpu()),
-        to: end(trip.to.gpu()),
         ..Measurement::missing(Status::Ok, "")
     }
+}
+
+/// How many times worse chance makes a cell.
+pub fn chance(description: &Description, rng: &mut Rng) -> f64 {
+    let spike = match rng.f64() < description.spikes {
+        true => 2.0 + 8.0 * rng.f64(),
+        false => 1.0,
+    };
+    let mut deviation = normal(rng);
+    if description.heavy_tails && deviation > 0.0 {
+        // Student's t, with 3 degrees of freedom.
+        deviation /= ((0..3).map(|_| normal(rng).powi(2)).sum::<f64>() / 3.0).sqrt();
+    }
+    // That tail has no end, and a value must stay finite.
+    spike * (description.noise * deviation).exp().min(100.0)
 }
 
 /// By Box and Muller's method.

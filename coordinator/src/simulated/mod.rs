@@ -1,81 +1,37 @@
 //! A made-up fleet: its nodes, its fabric, and the faults planted in it.
 
+mod description;
 mod fault;
 mod figures;
+mod flow;
+mod group;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, ensure};
+use fastrand::Rng;
 use fleetmark_agent::modelled::{self, Model, Script};
 use fleetmark_proto::v1::{
     Benchmark, Cause, Failure, Gpu, Hello, Inventory, Measured, Measurement, Nic, Offer, PcieLink,
-    Start,
+    Spec, Start,
 };
-use serde::Deserialize;
+use fleetmark_results::Place;
 
-use self::fault::{Fault, FaultText, Kind, Part, Trip};
-use crate::schedule::Place;
-
-const MAX_NODES: usize = 16_384;
-const MAX_GPUS: usize = 16;
-const MAX_FAULTS: usize = 10_000;
-
-/// How the nodes are wired.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Fabric {
-    /// One switch.
-    Flat,
-    /// A leaf switch for each group of nodes, under a spine.
-    TwoTier,
-    /// A leaf switch for each GPU position in each group of nodes.
-    #[default]
-    Rail,
-}
-
-/// A fleet file.
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Description {
-    nodes: usize,
-    gpus: usize,
-    fabric: Fabric,
-    nodes_per_switch: usize,
-    /// Whether agents say which switch they are under.
-    topology: bool,
-    noise: f64,
-    spikes: f64,
-    job_ms: u32,
-    /// The share by which a job may be shorter or longer.
-    job_spread: f64,
-    seed: u64,
-    fault: Vec<FaultText>,
-}
-
-impl Default for Description {
-    fn default() -> Self {
-        Self {
-            nodes: 16,
-            gpus: 4,
-            fabric: Fabric::default(),
-            nodes_per_switch: 16,
-            topology: true,
-            noise: 0.01,
-            spikes: 0.0,
-            job_ms: 0,
-            job_spread: 0.0,
-            seed: 0,
-            fault: Vec::new(),
-        }
-    }
-}
+use self::{
+    description::Description,
+    fault::{Fault, Kind, Part},
+    figures::Route,
+    flow::{Flow, Server},
+};
 
 pub struct Fleet {
     description: Description,
     names: Vec<String>,
     numbers: HashMap<String, usize>,
+    /// By node.
+    leaves: Vec<usize>,
     faults: Vec<Fault>,
     catalogue: Vec<Benchmark>,
 }
@@ -83,10 +39,7 @@ pub struct Fleet {
 impl Fleet {
     /// A healthy fleet.
     pub fn of_size(nodes: usize) -> anyhow::Result<Self> {
-        Self::new(Description {
-            nodes,
-            ..Description::default()
-        })
+        Self::new(Description::of_size(nodes))
     }
 
     /// Reads a fleet file's text.
@@ -97,41 +50,8 @@ impl Fleet {
     }
 
     fn new(description: Description) -> anyhow::Result<Self> {
-        let Description {
-            nodes,
-            gpus,
-            noise,
-            spikes,
-            ..
-        } = description;
-        ensure!(
-            (1..=MAX_NODES).contains(&nodes),
-            "a simulated fleet has 1 to {MAX_NODES} nodes"
-        );
-        ensure!(
-            gpus <= MAX_GPUS,
-            "a simulated node has at most {MAX_GPUS} GPUs"
-        );
-        ensure!(
-            description.nodes_per_switch > 0,
-            "nodes_per_switch must be at least 1"
-        );
-        ensure!(
-            (0.0..=0.5).contains(&noise),
-            "noise is a share from 0 to 0.5, such as 0.02 for 2%"
-        );
-        ensure!(
-            (0.0..=1.0).contains(&spikes),
-            "spikes is a share of cells from 0 to 1"
-        );
-        ensure!(
-            (0.0..=1.0).contains(&description.job_spread),
-            "job_spread is a share from 0 to 1"
-        );
-        ensure!(
-            description.fault.len() <= MAX_FAULTS,
-            "a fleet has at most {MAX_FAULTS} faults"
-        );
+        description.check()?;
+        let nodes = description.nodes;
         let width = (nodes - 1).to_string().len();
         let names: Vec<String> = (0..nodes)
             .map(|node| format!("sim{node:0width$}"))
@@ -139,6 +59,7 @@ impl Fleet {
         let mut fleet = Self {
             numbers: names.iter().cloned().zip(0..).collect(),
             names,
+            leaves: description.leaves(),
             description,
             faults: Vec::new(),
             catalogue: modelled::catalogue(),
@@ -160,18 +81,10 @@ impl Fleet {
         &self.names
     }
 
-    /// The group of nodes that share a leaf switch, or a set of rail switches.
-    fn leaf(&self, node: usize) -> usize {
-        match self.description.fabric {
-            Fabric::Flat => 0,
-            Fabric::TwoTier | Fabric::Rail => node / self.description.nodes_per_switch,
-        }
-    }
-
     fn is_dead(&self, part: Part) -> bool {
-        self.faults
-            .iter()
-            .any(|fault| fault.kind == Kind::Dead && fault.part == part)
+        self.faults.iter().any(|fault| {
+            fault.kind == Kind::Dead && fault.part == part && fault.direction.is_none()
+        })
     }
 
     /// How each node that is not dead introduces itself.
@@ -184,6 +97,7 @@ impl Fleet {
                     && benchmark.on_gpu
                     && benchmark.without_gpu.is_none();
                 Offer {
+                    between_hosts: None,
                     benchmark: Some(benchmark.clone()),
                     unavailable: if lacks_gpu {
                         "this simulated node has no GPU"
@@ -195,7 +109,7 @@ impl Fleet {
             };
             let topology = (
                 "topology".to_owned(),
-                format!("spine.leaf{}", self.leaf(node)),
+                format!("spine.leaf{}", self.leaves[node]),
             );
             Hello {
                 name: self.names[node].clone(),
@@ -209,10 +123,8 @@ impl Fleet {
                     .then_some(topology)
                     .into_iter()
                     .collect(),
-                seats: Vec::new(),
-                checks: Vec::new(),
                 simulated: true,
-                pause_reason: String::new(),
+                ..Hello::default()
             }
         })
     }
@@ -224,7 +136,7 @@ impl Fleet {
             pci_address: format!("0000:{:02x}:00.0", 0x10 + 8 * gpu),
             model: "Simulated GPU".into(),
             memory_bytes: 80 << 30,
-            numa_node: Some(0),
+            numa_node: Some(self.description.socket(gpu)),
             mig: false,
             pcie: Some(PcieLink {
                 generation: 5,
@@ -247,7 +159,7 @@ impl Fleet {
             boot_id: name.clone(),
             cpu_model: "Simulated CPU".into(),
             cpus: 64,
-            numa_nodes: 1,
+            numa_nodes: 1 + u32::from(self.description.server == Server::TwoSockets),
             memory_bytes: 1 << 40,
             gpus: positions.clone().filter(is_there).map(gpu).collect(),
             nics: positions.map(nic).collect(),
@@ -264,16 +176,49 @@ impl Fleet {
         start.nodes.iter().zip(gpu_uuids).map(place).collect()
     }
 
-    fn measure(&self, start: &Start, places: &[Place], faults: &[&Fault]) -> Vec<Measured> {
+    fn active_faults<'a>(&'a self, start: &Start) -> impl Iterator<Item = &'a Fault> + use<'a> {
+        let is_under_load = start.grouped;
+        (self.faults.iter()).filter(move |fault| is_under_load || !fault.under_load)
+    }
+
+    /// The flow of the cells that each rank measures, and the faults that any of them meets.
+    fn flows(&self, start: &Start, places: &[Place]) -> (Vec<Flow>, Vec<&Fault>) {
+        let active = || self.active_faults(start);
+        let is_off_nvlink = active().any(|fault| {
+            fault.kind == Kind::OffNvlink && places.iter().any(|&end| fault.is_felt_at(end, self))
+        });
+        let flow = |(&from, &to)| Flow::new(self, (from, to), is_off_nvlink);
+        let flows = Vec::from_iter(places.iter().zip(places.iter().rev()).map(flow));
+        let is_met = |fault: &&Fault| flows.iter().any(|&flow| fault.hits(flow, self));
+        let faults = active().filter(is_met).collect();
+        (flows, faults)
+    }
+
+    fn measure_flow(&self, start: &Start, flow: Flow, faults: &[&Fault]) -> Vec<Measured> {
         let seat = start.seat.unwrap_or_default();
-        let trip = Trip::of(places, seat.rank as usize);
-        let hits = || faults.iter().filter(|fault| fault.hits(trip, self));
-        let slowdown = hits()
-            .filter(|fault| fault.kind == Kind::Slow)
-            .map(|fault| fault.factor)
-            .product();
-        let is_corrupt = hits().any(|fault| fault.kind == Kind::Corrupting);
-        let falls_back = hits().any(|fault| fault.kind == Kind::Fallback);
+        let hits = |kind: Kind| {
+            (faults.iter()).filter(move |fault| fault.kind == kind && fault.hits(flow, self))
+        };
+        let factors = hits(Kind::Slow).map(|fault| fault.factor);
+        let route = Route {
+            flow,
+            cost: flow.cost(self, seat.attempt, factors),
+            falls_back: hits(Kind::Fallback).next().is_some(),
+        };
+        let is_corrupt = hits(Kind::Corrupting).next().is_some();
+        let figure =
+            |benchmark: &_, spec: &_, worse| figures::measure(self, benchmark, spec, &route, worse);
+        self.measure(start, is_corrupt, figure)
+    }
+
+    /// The seat's own cells. `figure` is told how many times worse chance makes one.
+    fn measure(
+        &self,
+        start: &Start,
+        is_corrupt: bool,
+        figure: impl Fn(&Benchmark, &Spec, f64) -> Measurement,
+    ) -> Vec<Measured> {
+        let seat = start.seat.unwrap_or_default();
         let own = start
             .cells
             .iter()
@@ -284,24 +229,19 @@ impl Fleet {
                 .catalogue
                 .iter()
                 .find(|known| known.name == spec.benchmark)?;
-            let mut rng = figures::rng([self.description.seed, seat.attempt, cell.id.into()]);
+            let mut rng = rng(&[self.description.seed, seat.attempt, cell.id.into()]);
             let measurement = match is_corrupt {
                 true => {
                     Measurement::failed(Failure::WrongValue, "the simulated data arrived changed")
                 }
-                false => {
-                    let route = figures::route(self, trip, spec, falls_back);
-                    figures::measure(
-                        self,
-                        benchmark,
-                        spec,
-                        trip,
-                        route.slowed(slowdown),
-                        &mut rng,
-                    )
-                }
+                false => figure(
+                    benchmark,
+                    spec,
+                    figures::chance(&self.description, &mut rng),
+                ),
             };
             Some(Measured {
+                unsupported: false,
                 cell: cell.id,
                 measurement: Some(measurement),
             })
@@ -312,24 +252,20 @@ impl Fleet {
 
 impl Model for Fleet {
     fn script(&self, start: &Start, gpu_uuids: &[String]) -> Script {
+        if let Some(group) = &start.group {
+            return self.group_script(start, group);
+        }
         let rank = start.seat.unwrap_or_default().rank as usize;
         let Some(places) = self
             .places(start, gpu_uuids)
             .filter(|places| rank < places.len())
         else {
-            return Script::Ends(
-                Cause::Skipped,
-                "a simulated node has only simulated partners".into(),
-            );
+            return with_a_real_node();
         };
-        let in_the_way = |fault: &&Fault| {
-            (start.grouped || !fault.under_load)
-                && (0..places.len()).any(|rank| fault.hits(Trip::of(&places, rank), self))
-        };
-        let faults: Vec<&Fault> = self.faults.iter().filter(in_the_way).collect();
+        let (flows, faults) = self.flows(start, &places);
         for fault in &faults {
             match fault.kind {
-                Kind::Slow | Kind::Corrupting | Kind::Fallback => {}
+                Kind::Slow | Kind::Corrupting | Kind::Fallback | Kind::OffNvlink => {}
                 Kind::Hanging => return Script::Hangs,
                 Kind::Dead => {
                     return Script::Ends(
@@ -338,7 +274,7 @@ impl Model for Fleet {
                     );
                 }
                 Kind::Crashing if fault.is_felt_at(places[rank], self) => {
-                    return Script::Ends(Cause::Exited, "the simulated worker crashed".into());
+                    return crash();
                 }
                 Kind::Crashing => {
                     return Script::Ends(Cause::PartnerGone, "the partner went away".into());
@@ -346,13 +282,32 @@ impl Model for Fleet {
             }
         }
         let [first, last] = [0, places.len() - 1].map(|rank| places[rank].code().into());
-        let chance = figures::rng([self.description.seed, first, last]).f64();
+        let chance = rng(&[self.description.seed, first, last]).f64();
         let stretch = 1.0 + self.description.job_spread * (2.0 * chance - 1.0);
         let takes = Duration::from_millis(self.description.job_ms.into()).mul_f64(stretch);
-        Script::Measures(takes, self.measure(start, &places, &faults))
+        Script::Measures(takes, self.measure_flow(start, flows[rank], &faults))
     }
+}
+
+fn crash() -> Script {
+    Script::Ends(Cause::Exited, "the simulated worker crashed".into())
+}
+
+fn with_a_real_node() -> Script {
+    Script::Ends(
+        Cause::Skipped,
+        "a simulated node has only simulated partners".into(),
+    )
 }
 
 fn nic_name(gpu: usize) -> String {
     format!("sim_{gpu}:1")
+}
+
+/// The same numbers for the same words, and unrelated ones for others.
+fn rng(words: &[u64]) -> Rng {
+    let mix = |seed: u64, word: &u64| {
+        Rng::with_seed(seed ^ word.wrapping_mul(0x9e37_79b9_7f4a_7c15)).u64(..)
+    };
+    Rng::with_seed(words.iter().fold(0, mix))
 }

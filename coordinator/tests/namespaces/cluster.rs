@@ -17,7 +17,8 @@ pub struct Cluster<const N: usize> {
     pub fleet: Fleet,
     pub nodes: [Node; N],
     pub head: Namespace,
-    _switch: Namespace,
+    /// Its ports are named after the nodes.
+    pub switch: Namespace,
 }
 
 pub struct Node {
@@ -63,7 +64,7 @@ impl<const N: usize> Cluster<N> {
             fleet: Fleet::new(),
             nodes,
             head,
-            _switch: switch,
+            switch,
         }
     }
 

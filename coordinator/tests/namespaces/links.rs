@@ -1,21 +1,9 @@
 //! Links between nodes that are healthy, cut or slow.
 
 use crate::{
-    assert_carried_by,
-    cluster::Cluster,
-    complete, pairs,
-    support::{Exit, cells},
-    unreachable,
+    assert_carried_by, cluster::Cluster, complete, pairs, support::cells, unreachable,
+    verdicts::assert_findings,
 };
-
-#[track_caller]
-fn assert_sole_finding(exit: Exit, kind: &str, subjects: &[&str]) {
-    let findings = &exit.with_code(1).json()["findings"];
-    assert_eq!(findings.as_array().unwrap().len(), 1, "{findings:#}");
-    assert_eq!(findings[0]["kind"], kind, "{findings:#}");
-    assert_eq!(findings[0]["subjects"], serde_json::json!(subjects));
-    assert_eq!(findings[0]["confirmed"], true);
-}
 
 #[test]
 #[ignore = "needs root"]
@@ -40,7 +28,7 @@ fn two_nodes_that_cannot_reach_each_other_fail_as_a_pair_until_healed() {
     let (missing, measured) = unreachable(&exit);
     assert_eq!(pairs(&missing), [("n1", "n3"), ("n3", "n1")].into());
     assert_eq!(measured, 10);
-    assert_sole_finding(exit, "link", &["n1", "n3"]);
+    assert_findings(exit, &["link n1 n3"]);
 
     n1.net.heal();
     assert_eq!(complete(cluster.submit("--bench tcp.latency")).len(), 12);
@@ -81,15 +69,4 @@ fn a_rate_limit_shows_in_its_own_direction_and_no_buffer_hides_it() {
         let limited = cell.value.unwrap() < 1.1 * LIMIT_GIGABYTES_PER_SECOND;
         assert_eq!(limited, cell.pair() == ("n1", "n2"), "{cell:?}");
     }
-}
-
-#[test]
-#[ignore = "needs root"]
-fn the_one_node_with_a_rate_limit_is_named() {
-    let cluster = Cluster::<4>::serving("");
-    let limit = "tc qdisc add dev eth0 root tbf rate 40mbit burst 32kb latency 100ms";
-    cluster.node("n3").net.run(limit);
-    let _agents = cluster.agents("");
-    let exit = cluster.submit("--bench tcp.bandwidth --param size=1048576");
-    assert_sole_finding(exit, "node", &["n3"]);
 }

@@ -11,9 +11,11 @@ mod disk;
 mod links;
 mod namespace;
 mod outages;
+mod ports;
 mod slurm;
 #[path = "../support/mod.rs"]
 mod support;
+mod verdicts;
 
 use std::collections::BTreeSet;
 

@@ -16,10 +16,7 @@ fn run_under_way(cluster: &Cluster<4>, agents: &[Process; 4]) -> (Process, u32) 
     let submit = format!("submit --wait-for 4 --format json {SLOW}");
     let submit = Process::start(&mut cluster.client_command(&submit));
     submit.wait_for_log("running");
-    (
-        submit,
-        eventually("a worker", || agents[0].children().pop()),
-    )
+    (submit, eventually("a worker", || agents[0].workers().pop()))
 }
 
 fn thirty_seconds_without(to_coordinator: bool, from_coordinator: bool) {

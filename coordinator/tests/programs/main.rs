@@ -5,12 +5,19 @@
 #![cfg(target_os = "linux")]
 
 mod access;
+mod api;
 mod doctor;
+mod driver;
 mod examples;
 mod exports;
 mod faults;
+mod formats;
+mod groups;
+mod inputs;
 mod local;
+mod nccl;
 mod pause;
+mod releases;
 mod report;
 mod restarts;
 mod runs;
@@ -26,7 +33,6 @@ mod workers;
 use std::collections::BTreeSet;
 
 use serde_json::Value;
-
 use support::{Cell, Exit, Fleet, Process, Signal, cells, eventually, is_alive};
 
 const SUBMIT: &str = "submit --bench tcp.latency --format json";
@@ -50,7 +56,7 @@ impl Stalled {
         b.signal(Signal::STOP);
         let mut submit = fleet.client_command(&format!("{SUBMIT} {submit_flags}"));
         let submit = Process::start(&mut submit);
-        let worker = eventually("a worker", || a.children().pop());
+        let worker = eventually("a worker", || a.workers().pop());
         Self {
             a,
             b,

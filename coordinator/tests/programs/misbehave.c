@@ -32,6 +32,23 @@ static void print_and_exit(void) {
     exit(255);
 }
 
+static void hang(void) {
+    for (;;)
+        pause();
+}
+
+/* As a library does whose exit handler waits for a kernel that never ends. It happens once, in
+   a cell whose messages have 4,099 bytes. */
+ssize_t send(int socket, const void *bytes, size_t length, int flags) {
+    if (asked_to("exit-in-cell") && length == 4099 && chdir(getenv("RELEASED_BY")) == 0 &&
+        open("once", O_CREAT | O_EXCL, 0600) >= 0) {
+        atexit(hang);
+        puts("verb 13 not implemented");
+        exit(255);
+    }
+    return syscall(SYS_sendto, socket, bytes, length, flags, NULL, 0);
+}
+
 /* A parent cannot reap a child that a tracer holds, SIGKILL or not, just as if it were stuck in a
    driver. The tracer lets go once the file RELEASED_BY/stuck is gone. Only the first worker sticks. */
 static void stick_once(void) {
@@ -48,8 +65,7 @@ static void stick_once(void) {
             usleep(100000);
         _exit(0);
     }
-    for (;;)
-        pause();
+    hang();
 }
 
 __attribute__((constructor)) static void misbehave_in_workers(int argc, char **argv) {
@@ -57,6 +73,8 @@ __attribute__((constructor)) static void misbehave_in_workers(int argc, char **a
         return;
     if (asked_to("exit"))
         print_and_exit();
+    if (asked_to("exit-in-cell"))
+        fputs("warning: an optional library was not found\n", stderr);
     if (asked_to("stick-once"))
         stick_once();
     while (asked_to("hang"))

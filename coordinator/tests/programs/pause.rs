@@ -51,7 +51,7 @@ fn a_pause_returns_once_the_running_benchmark_is_gone_and_nobody_is_blamed() {
     fleet.wait_until_idle(&["p"]);
     let endless = "--param iterations=10000000 --param time_limit_ms=600000 --timeout 15m";
     let submit = Process::start(&mut fleet.client_command(&format!("{SUBMIT} {endless}")));
-    let worker = eventually("a worker", || p.children().pop());
+    let worker = eventually("a worker", || p.workers().pop());
 
     on_p(&fleet, "pause --timeout 80s").with_code(0);
     assert!(!is_alive(worker));

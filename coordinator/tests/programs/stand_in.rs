@@ -80,6 +80,7 @@ fn hello(name: &str) -> Hello {
 fn report(start: Start) -> Report {
     let measure = |cell: &Cell| Measured {
         cell: cell.id,
+        unsupported: false,
         measurement: Some(
             match cell.spec.as_ref().unwrap().params["source"].as_str() {
                 "" => Measurement {

@@ -49,6 +49,7 @@ async fn agent_of_another_release(access: Access) {
             send(Some(Kind::Report(Report {
                 seat: start.seat,
                 cells: vec![Measured {
+                    unsupported: false,
                     cell: start.cells[0].id,
                     measurement: Some(measurement),
                 }],

@@ -51,6 +51,27 @@ fn a_library_that_prints_and_exits_leaves_its_earlier_line_in_valid_json() {
 }
 
 #[test]
+fn a_library_that_would_hang_as_it_exits_costs_one_cell_and_its_words_come_first() {
+    let fleet = Fleet::serving(PATIENT);
+    let _sick = misbehaving(&fleet, "sick", "exit-in-cell");
+    let _healthy = fleet.agents(["a"]);
+    fleet.wait_until_idle(&["sick"]);
+    let run = fleet.client(&format!("{SUBMIT} --param size=64,4099 --timeout 1h"));
+    let mut cells = crate::support::cells(&run.json(), "tcp");
+    assert_eq!(cells.len(), 4);
+    cells.retain(|cell| !cell.is_measured());
+    let [cell] = &cells[..] else {
+        panic!("{cells:#?}");
+    };
+    let reason = cell.reason();
+    let start = "sick: verb 13 not implemented; the worker exited with status 255 in tcp.latency";
+    assert!(
+        reason.starts_with(start) && !reason.contains("optional"),
+        "{reason}"
+    );
+}
+
+#[test]
 fn a_node_whose_workers_hang_is_set_aside_after_three_partners() {
     let fleet = Fleet::serving(PATIENT);
     let sick = misbehaving(&fleet, "sick", "hang");

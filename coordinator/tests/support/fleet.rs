@@ -7,7 +7,10 @@ use std::{
     process::Command,
 };
 
-use fleetmark_proto::Role;
+use fleetmark_proto::{
+    Access, Role,
+    v1::{CellResult, ResultsRequest, runs_client::RunsClient},
+};
 use tempfile::TempDir;
 
 use super::{Exit, Process, eventually};
@@ -152,6 +155,19 @@ impl Fleet {
     #[track_caller]
     pub fn client(&self, args: &str) -> Exit {
         Process::start(&mut self.client_command(args)).wait()
+    }
+
+    /// The cells of a small run, by spec and without retests.
+    pub fn planned_results(&self, run: u32) -> Vec<CellResult> {
+        let access = Access::find(Role::User, Some(&self.access(Role::User))).unwrap();
+        let page = tokio::runtime::Runtime::new().unwrap().block_on(async {
+            let mut client = RunsClient::new(access.connect().await.unwrap());
+            client.list_results(ResultsRequest { run, after: 0 }).await
+        });
+        let mut results = page.unwrap().into_inner().results;
+        results.retain(|cell| cell.retest == 0);
+        results.sort_by_key(|cell| cell.spec);
+        results
     }
 
     /// Runs a command that takes `--state` to its end.

@@ -5,6 +5,7 @@
 mod fleet;
 mod process;
 mod results;
+mod sysfs;
 
 use std::{
     thread,
@@ -13,8 +14,9 @@ use std::{
 
 pub use fleet::{Fleet, coordinator};
 pub use process::{Exit, Process, is_alive, signal};
-pub use results::{Cell, cells};
+pub use results::{Cell, cells, measurement, nodes};
 pub use rustix::process::Signal;
+pub use sysfs::Sysfs;
 
 /// Far more than anything takes on a loaded machine: passing it means a hang.
 const PATIENCE: Duration = Duration::from_secs(90);

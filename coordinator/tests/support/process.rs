@@ -43,7 +43,15 @@ impl Process {
         signal(self.child.id(), which);
     }
 
-    /// The ids of its live child processes: an agent's workers.
+    /// The ids of an agent's workers, spare ones too.
+    pub fn workers(&self) -> Vec<u32> {
+        let mut children = self.children();
+        let line = |id: &u32| fs::read_to_string(format!("/proc/{id}/cmdline"));
+        children.retain(|id| line(id).is_ok_and(|line| line.contains("internal-worker")));
+        children
+    }
+
+    /// The ids of its live child processes.
     pub fn children(&self) -> Vec<u32> {
         let names = fs::read_dir("/proc").unwrap().flatten();
         let ids = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());

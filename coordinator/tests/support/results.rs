@@ -1,5 +1,6 @@
-//! The results in a run's JSON.
+//! The results in a run's JSON, and on the wire.
 
+use fleetmark_proto::v1::{CellResult, Endpoint, Measurement};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -14,6 +15,8 @@ pub struct Cell {
     pub value: Option<f64>,
     pub stats: Option<Value>,
     pub path: Option<String>,
+    pub atomics_by: Option<String>,
+    pub warnings: Vec<String>,
     pub from_nic: Option<String>,
     pub from_address: Option<String>,
     pub to_nic: Option<String>,
@@ -54,4 +57,12 @@ pub fn cells(run: &Value, prefix: &str) -> Vec<Cell> {
     let mut cells = Vec::<Cell>::deserialize(&run["results"]).unwrap();
     cells.retain(|cell| cell.benchmark.starts_with(prefix));
     cells
+}
+
+pub fn measurement(cell: &CellResult) -> &Measurement {
+    cell.measurement.as_ref().unwrap()
+}
+
+pub fn nodes(members: &[Endpoint]) -> Vec<&str> {
+    members.iter().map(|member| &*member.node).collect()
 }

@@ -10,11 +10,11 @@ use tokio::time::{Instant, sleep_until};
 use super::{
     Event, Order, Port, ending,
     progress::Progress,
-    protocol::{OVERTIME, Said},
+    protocol::{OVERTIME, WorkerMessage},
     timeline::Timeline,
 };
 use crate::{
-    child::{self, Child, Heard},
+    child::{self, Child, ChildEvent},
     convert,
 };
 
@@ -92,15 +92,15 @@ impl Supervisor {
         loop {
             tokio::select! {
                 heard = self.child.listen() => match heard {
-                    Heard::Message(said) => {
-                        self.timeline.note(&said);
-                        if matches!(said, Said::Finished(_)) {
+                    ChildEvent::Message(message) => {
+                        self.timeline.note(&message);
+                        if matches!(message, WorkerMessage::Finished(_)) {
                             limit = limit.min(Instant::now() + EXIT_LIMIT);
                         }
-                        self.progress.hear(said, &self.port);
+                        self.progress.handle(message, &self.port);
                     }
-                    Heard::Garbage(error) => return Err(Kill::Garbage(error)),
-                    Heard::Exit(status) => return Ok(status),
+                    ChildEvent::Garbage(error) => return Err(Kill::Garbage(error)),
+                    ChildEvent::Exit(status) => return Ok(status),
                 },
                 order = self.port.order() => match order {
                     Order::Release(payloads) => {
@@ -119,31 +119,48 @@ impl Supervisor {
     async fn exit(&mut self) -> ExitStatus {
         loop {
             match self.child.listen().await {
-                Heard::Message(said) => self.progress.hear(said, &self.port),
-                Heard::Garbage(_) => {}
-                Heard::Exit(status) => return status,
+                ChildEvent::Message(message) => self.progress.handle(message, &self.port),
+                ChildEvent::Garbage(_) => {}
+                ChildEvent::Exit(status) => return status,
             }
         }
     }
 
     /// `status` is `None` for a worker that could not be reaped.
     fn ending(&self, status: Option<ExitStatus>) -> Ending {
-        let (cause, reason) = match &self.progress.last_word {
+        let (cause, reason) = match &self.progress.result {
             Some(Ok(())) => return ending(Cause::Complete, ""),
             Some(Err(stop)) => (convert::cause(stop), stop.to_string()),
-            None => self.silent_death(status),
+            None => self.unexplained_exit(status),
         };
+        let may_be_known = matches!(cause, Cause::Error | Cause::Exited | Cause::Signalled);
+        let known = may_be_known.then(|| self.job.explain(&self.child.output()));
+        let (cause, reason) = (known.flatten()).map_or((cause, reason), |stop| {
+            (convert::cause(&stop), stop.to_string())
+        });
         let reason = match cause {
             Cause::Aborted | Cause::Skipped | Cause::PartnerGone => reason,
+            Cause::Exited | Cause::Signalled => self.child.with_cause(reason),
             _ => self.child.with_output(reason),
+        };
+        // A signal from outside says nothing against the way that it was trying.
+        let is_own = |signal: i32| {
+            [Signal::SEGV, Signal::BUS, Signal::ABORT]
+                .iter()
+                .any(|it| it.as_raw() == signal)
+        };
+        let way_failed = match cause {
+            Cause::Signalled => status.and_then(|it| it.signal()).is_some_and(is_own),
+            cause => matches!(cause, Cause::Error | Cause::Exited),
         };
         Ending {
             cell: self.progress.cell,
+            failed_way: (self.progress.way.clone().filter(|_| way_failed)).unwrap_or_default(),
             ..ending(cause, &reason)
         }
     }
 
-    fn silent_death(&self, status: Option<ExitStatus>) -> (Cause, String) {
+    fn unexplained_exit(&self, status: Option<ExitStatus>) -> (Cause, String) {
         let doing = self.progress.doing(&self.job);
         let sigkill = Signal::KILL.as_raw();
         let killed = status.is_none_or(|status| status.signal() == Some(sigkill));

@@ -25,16 +25,19 @@ struct Worker {
     events: mpsc::UnboundedReceiver<(WorkerId, Event)>,
 }
 
-fn say(said: Said) -> String {
-    format!("echo '{}' >&0", serde_json::to_string(&said).unwrap())
+fn say(message: WorkerMessage) -> String {
+    format!("echo '{}' >&0", serde_json::to_string(&message).unwrap())
 }
 
 fn begin(cell: u32) -> String {
-    say(Said::WorkingOn(Some(cell)))
+    say(WorkerMessage::WorkingOn(Some(cell)))
 }
 
 fn measure(cell: u32) -> String {
-    say(Said::Outcome(cell, Box::new(Ok(Measurement::default()))))
+    say(WorkerMessage::Outcome(
+        cell,
+        Box::new(Ok(Measurement::default())),
+    ))
 }
 
 fn is_dead(id: i32) -> bool {
@@ -64,6 +67,8 @@ impl Worker {
             from_rank: 0,
         };
         let job = Job {
+            failed_ways: Vec::new(),
+            group: None,
             rank: 0,
             nodes: vec!["a".into()],
             profile: false,
@@ -112,7 +117,7 @@ fn assert_ending(ending: &Ending, cause: Cause, part: &str) {
 #[tokio::test]
 async fn a_release_reaches_the_worker_and_stdout_is_not_the_protocol() {
     let check = r#"read -r release; [ "$release" = '[[1],[2]]' ] || exit 1"#;
-    let done = say(Said::Finished(None));
+    let done = say(WorkerMessage::Finished(None));
     let lines = [
         "echo '{not json'",
         "arrive_with 1",
@@ -153,7 +158,7 @@ async fn an_exit_has_its_status_and_the_earlier_warning() {
         "exit 255",
     ];
     let (_, ending) = Worker::script(&lines, AMPLE).end().await;
-    let start = "exited with status 255 during set-up; output: WARN: no GDRCopy | ";
+    let start = "WARN: no GDRCopy; the worker exited with status 255 during set-up; output: ";
     assert_ending(&ending, Cause::Exited, start);
     assert!(ending.reason.ends_with("200000 | gave up"), "{ending:?}");
 }
@@ -215,7 +220,7 @@ async fn a_workers_last_word_stands_even_if_it_then_hangs() {
         (Stop::Error(why()), Cause::Error),
     ]
     .map(|(stop, cause)| {
-        let lines = [&say(Said::Finished(Some(stop))), "sleep 600"];
+        let lines = [&say(WorkerMessage::Finished(Some(stop))), "sleep 600"];
         (Worker::script(&lines, AMPLE), cause)
     });
     for (worker, cause) in workers {
@@ -228,5 +233,29 @@ async fn garbage_on_the_socket_is_an_error() {
     for garbage in ["echo what >&0; sleep 600", "cat /dev/zero >&0"] {
         let (_, ending) = Worker::script(&[garbage], AMPLE).end().await;
         assert_ending(&ending, Cause::Error, "unreadable message");
+    }
+}
+
+#[tokio::test]
+async fn a_way_has_failed_only_if_the_worker_died_of_it_before_its_first_cell() {
+    let trying = say(WorkerMessage::Trying("ibrc".into()));
+    let error = say(WorkerMessage::Finished(Some(Stop::Error(
+        "no device".into(),
+    ))));
+    let unreachable = say(WorkerMessage::Finished(Some(Stop::Unreachable(
+        "no answer".into(),
+    ))));
+    for (lines, way) in [
+        (["", "exit 255"], "ibrc"),
+        (["ulimit -c 0", "kill -SEGV $$"], "ibrc"),
+        (["", &error], "ibrc"),
+        (["", &unreachable], ""),
+        (["", "kill -KILL $$"], ""),
+        ([&begin(0), "exit 255"], ""),
+    ] {
+        let (_, ending) = Worker::script(&[&trying, lines[0], lines[1]], AMPLE)
+            .end()
+            .await;
+        assert_eq!(ending.failed_way, way, "{lines:?}");
     }
 }

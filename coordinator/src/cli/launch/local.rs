@@ -4,14 +4,14 @@ use std::{env, path::Path, process::Stdio, time::Duration};
 
 use anyhow::Context;
 use fleetmark_agent::SiteArgs;
+use fleetmark_program::say;
 use tokio::{
     io::AsyncReadExt,
     process::{Child, ChildStderr, Command},
     time::timeout,
 };
 
-use super::{Agents, Keeper, LEAVE_LIMIT};
-use crate::view::say;
+use super::{Agents, LEAVE_LIMIT, Monitor};
 
 /// How long to wait for the last words of an agent that has exited.
 const LAST_WORDS_LIMIT: Duration = Duration::from_millis(200);
@@ -27,8 +27,9 @@ pub fn start(
     site: &SiteArgs,
     access_file: &Path,
     agents: &mut Agents,
-) -> anyhow::Result<()> {
-    for (rank, name) in names(count).into_iter().enumerate() {
+) -> anyhow::Result<usize> {
+    let names = names(count);
+    for (rank, name) in names.iter().cloned().enumerate() {
         let mut command = Command::new(env::current_exe()?);
         command.args(["internal-agent", "--name", &name, "--interface", "lo"]);
         command.args(["--until-stdin-closes", "--access"]);
@@ -47,13 +48,13 @@ pub fn start(
         // In a group of its own, Ctrl-C does not reach it before the run is cancelled.
         let child = command.process_group(0).kill_on_drop(true).spawn();
         let child = child.with_context(|| format!("cannot start the agent {name}"))?;
-        agents.keep(|keeper| keep(name, child, keeper));
+        agents.spawn(|monitor| supervise(name, child, monitor));
     }
-    Ok(())
+    Ok(names.len())
 }
 
 /// Looks after one agent until it has gone.
-async fn keep(name: String, mut child: Child, keeper: Keeper) {
+async fn supervise(name: String, mut child: Child, monitor: Monitor) {
     // Taken, since waiting for a child would close it.
     let stdin = child.stdin.take();
     let log = tokio::spawn(tail(child.stderr.take()));
@@ -62,9 +63,9 @@ async fn keep(name: String, mut child: Child, keeper: Keeper) {
             let status = status.map_or_else(|error| error.to_string(), |status| status.to_string());
             let log = timeout(LAST_WORDS_LIMIT, log).await.ok().and_then(Result::ok);
             say(&format!("The agent {name} has exited ({status}).\n{}", log.unwrap_or_default()));
-            keeper.exited(name);
+            monitor.exited(name);
         }
-        () = keeper.dismissed() => {
+        () = monitor.dismissed() => {
             drop(stdin);
             if timeout(LEAVE_LIMIT, child.wait()).await.is_err() {
                 say(&format!("The agent {name} did not leave when asked, and is killed."));

@@ -12,7 +12,7 @@ use fleetmark_agent::{SiteArgs, rank::Rank};
 use fleetmark_proto::Role;
 use tokio::{sync::watch, task::JoinSet, time::Instant};
 
-pub use self::simulated::Apart;
+pub use self::simulated::StandaloneFleet;
 use self::slurm::Allocation;
 use crate::{server::Server, simulated::Fleet};
 
@@ -36,12 +36,12 @@ pub struct AgentArgs {
     #[arg(long, group = "origin")]
     pub mpi: bool,
     #[arg(skip)]
-    rank: Option<Arc<Rank>>,
+    pub rank: Option<Arc<Rank>>,
     /// Where to listen for the agents [default: a free port; on loopback if all are here]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     #[command(flatten)]
-    site: SiteArgs,
+    pub site: SiteArgs,
 }
 
 /// How a run gets its agents.
@@ -84,19 +84,27 @@ impl Launcher {
         }
     }
 
-    pub fn listen(&self) -> String {
-        let default = match &self.origin {
-            Origin::Local(_) | Origin::Simulated(_) => "127.0.0.1:0",
-            Origin::Mpi(rank) if rank.is_on_one_host() => "127.0.0.1:0",
-            Origin::Slurm(_) | Origin::Mpi(_) => "0.0.0.0:0",
+    pub fn listen(&self) -> anyhow::Result<String> {
+        let host = match &self.origin {
+            Origin::Local(_) | Origin::Simulated(_) => "127.0.0.1",
+            Origin::Mpi(rank) if rank.is_on_one_host() => "127.0.0.1",
+            Origin::Slurm(_) | Origin::Mpi(_) => "0.0.0.0",
         };
-        self.listen.as_deref().unwrap_or(default).to_owned()
+        let address = self.listen.clone().unwrap_or_else(|| format!("{host}:0"));
+        let (Some(host), Some(ports)) = (address.strip_suffix(":0"), self.site.ports.clone())
+        else {
+            return Ok(address);
+        };
+        // From the top, as workers start at the bottom.
+        let mut addresses = ports.rev().map(|port| format!("{host}:{port}"));
+        let free = addresses.find(|address| std::net::TcpListener::bind(address).is_ok());
+        free.ok_or_else(|| anyhow::anyhow!("no port of --ports is free on {host}: widen the range"))
     }
 
     /// When measuring must stop, for the results to be saved before the agents are taken away.
-    pub fn closing_time(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Instant> {
         match &self.origin {
-            Origin::Slurm(allocation) => allocation.closing_time,
+            Origin::Slurm(allocation) => allocation.deadline,
             _ => None,
         }
     }
@@ -110,30 +118,33 @@ impl Launcher {
     }
 
     pub fn start(&self, server: &Server, state: &Path) -> anyhow::Result<Agents> {
-        let mut agents = Agents::new(self.names().len());
+        let mut agents = Agents::default();
         let access_file = Role::Agent.access_file(state);
-        match &self.origin {
+        agents.count = match &self.origin {
             Origin::Local(count) => local::start(*count, &self.site, &access_file, &mut agents)?,
             Origin::Simulated(fleet) => {
                 simulated::start(fleet, &server.access(Role::Agent), &mut agents)
             }
             Origin::Slurm(allocation) => allocation.start(server, &self.site, &mut agents)?,
             Origin::Mpi(rank) => mpi::start(rank, server, &self.site, &mut agents),
-        }
+        };
         Ok(agents)
     }
 }
 
 /// Agents that have been started. None outlives this program, however that ends.
+#[derive(Default)]
 pub struct Agents {
-    count: usize,
-    keepers: JoinSet<()>,
+    /// How many there are to wait for, as each launcher's `start` returns it.
+    pub count: usize,
+    monitors: JoinSet<()>,
     phase: watch::Sender<Phase>,
     exits: watch::Sender<Vec<String>>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Phase {
+    #[default]
     Joining,
     Measuring,
     Leaving,
@@ -141,30 +152,17 @@ enum Phase {
 
 /// What a task that looks after agents hears from the run, and tells it.
 #[derive(Clone)]
-struct Keeper {
+struct Monitor {
     phase: watch::Receiver<Phase>,
     exits: watch::Sender<Vec<String>>,
 }
 
 impl Agents {
-    fn new(count: usize) -> Self {
-        Self {
-            count,
-            keepers: JoinSet::new(),
-            phase: watch::Sender::new(Phase::Joining),
-            exits: watch::Sender::default(),
-        }
-    }
-
-    fn keep<F: Future<Output = ()> + Send + 'static>(&mut self, task: impl FnOnce(Keeper) -> F) {
-        self.keepers.spawn(task(Keeper {
+    fn spawn<F: Future<Output = ()> + Send + 'static>(&mut self, task: impl FnOnce(Monitor) -> F) {
+        self.monitors.spawn(task(Monitor {
             phase: self.phase.subscribe(),
             exits: self.exits.clone(),
         }));
-    }
-
-    pub fn count(&self) -> usize {
-        self.count
     }
 
     /// The names of those that have exited unasked, in that order.
@@ -179,11 +177,11 @@ impl Agents {
 
     pub async fn stop(mut self) {
         self.phase.send_replace(Phase::Leaving);
-        while self.keepers.join_next().await.is_some() {}
+        while self.monitors.join_next().await.is_some() {}
     }
 }
 
-impl Keeper {
+impl Monitor {
     fn is_joining(&self) -> bool {
         *self.phase.borrow() == Phase::Joining
     }

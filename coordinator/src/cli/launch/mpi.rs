@@ -6,26 +6,23 @@ use fleetmark_agent::{
     SiteArgs,
     rank::{Rank, abort},
 };
+use fleetmark_program::say;
 use fleetmark_proto::Role;
 use tokio::{task::spawn_blocking, time::timeout};
 
 use super::{Agents, LEAVE_LIMIT};
-use crate::{
-    cli::{exit::Exit, run::Run},
-    server::Server,
-    view::say,
-};
+use crate::{cli::exit::Exit, server::Server};
 
 /// A large job takes a while to finalize, and an abort would spoil its status of 0.
 const FINALIZE_LIMIT: Duration = Duration::from_secs(60);
 /// For a run whose status an abort leaves as it is.
 const SHORT_FINALIZE_LIMIT: Duration = Duration::from_secs(5);
 
-/// One rank's whole life. Call it before any other thread exists.
-pub fn main(mut run: Run, execute: impl FnOnce(Run) -> Exit) -> anyhow::Result<Exit> {
+/// One rank's whole life, in which rank 0 calls `lead`. Call it before any other thread exists.
+pub fn main(site: &SiteArgs, lead: impl FnOnce(Arc<Rank>) -> Exit) -> anyhow::Result<Exit> {
     let rank = Arc::new(Rank::join()?);
     if !rank.is_root() {
-        let followed = rank.follow(&run.agents.site);
+        let followed = rank.follow(site);
         if let Err(error) = &followed {
             say(&format!("error: {error:#}"));
         }
@@ -38,8 +35,7 @@ pub fn main(mut run: Run, execute: impl FnOnce(Run) -> Exit) -> anyhow::Result<E
     if rank.names().len() == 1 {
         say("This job has one rank. For more, use the mpirun of the MPI that this was built with.");
     }
-    run.agents.rank = Some(rank.clone());
-    let exit = execute(run);
+    let exit = lead(rank.clone());
     let (limit, if_aborted) = match exit {
         Exit::Complete => (FINALIZE_LIMIT, Exit::Incomplete),
         _ => (SHORT_FINALIZE_LIMIT, exit),
@@ -52,22 +48,24 @@ pub fn main(mut run: Run, execute: impl FnOnce(Run) -> Exit) -> anyhow::Result<E
 }
 
 /// Starts rank 0's own agent, and with it the others.
-pub fn start(rank: &Arc<Rank>, server: &Server, site: &SiteArgs, agents: &mut Agents) {
-    let (rank, site, name) = (rank.clone(), site.clone(), rank.names().swap_remove(0));
+pub fn start(rank: &Arc<Rank>, server: &Server, site: &SiteArgs, agents: &mut Agents) -> usize {
+    let names = rank.names();
+    let (rank, site, name) = (rank.clone(), site.clone(), names[0].clone());
     let access = server.access(Role::Agent);
-    agents.keep(|keeper| async move {
-        let stop = keeper.dismissed();
+    agents.spawn(|monitor| async move {
+        let stop = monitor.dismissed();
         let mut agent = spawn_blocking(move || rank.lead(access, &site, stop));
         tokio::select! {
             Ok(Err(error)) = &mut agent => {
                 say(&format!("The agent {name} has stopped: {error:#}"));
-                keeper.exited(name);
+                monitor.exited(name);
             }
-            () = keeper.dismissed() => {
+            () = monitor.dismissed() => {
                 if !agent.is_finished() {
                     let _ = timeout(LEAVE_LIMIT, agent).await;
                 }
             }
         }
     });
+    names.len()
 }

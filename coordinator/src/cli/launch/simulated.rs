@@ -7,10 +7,12 @@ use std::{
 
 use clap::Args;
 use fleetmark_agent::modelled::{self, Modelled};
+use fleetmark_plan::written::read_text;
+use fleetmark_program::say;
 use fleetmark_proto::{Access, Role};
 
 use super::Agents;
-use crate::{plan::written::read_text, simulated::Fleet, view::say};
+use crate::simulated::Fleet;
 
 pub fn fleet(text: &str) -> Result<Arc<Fleet>, String> {
     let fleet = match text.parse() {
@@ -20,35 +22,34 @@ pub fn fleet(text: &str) -> Result<Arc<Fleet>, String> {
     fleet.map(Arc::new).map_err(|error| format!("{error:#}"))
 }
 
-pub fn start(fleet: &Arc<Fleet>, access: &Access, agents: &mut Agents) {
-    // A dead node has no agent to wait for.
-    agents.count = 0;
+/// A dead node has no agent, and is not counted.
+pub fn start(fleet: &Arc<Fleet>, access: &Access, agents: &mut Agents) -> usize {
     for hello in fleet.hellos() {
         let (name, access, model) = (hello.name.clone(), access.clone(), Modelled(fleet.clone()));
-        agents.count += 1;
-        agents.keep(|keeper| async move {
-            if let Err(error) = modelled::run(hello, access, model, keeper.dismissed()).await {
+        agents.spawn(|monitor| async move {
+            if let Err(error) = modelled::run(hello, access, model, monitor.dismissed()).await {
                 say(&format!("The agent {name} has stopped: {error:#}"));
-                keeper.exited(name);
+                monitor.exited(name);
             }
         });
     }
+    agents.monitors.len()
 }
 
 /// A fleet in a process of its own.
 #[derive(Args)]
-pub struct Apart {
+pub struct StandaloneFleet {
     #[arg(value_parser = fleet)]
     fleet: Arc<Fleet>,
     access: PathBuf,
 }
 
-impl Apart {
+impl StandaloneFleet {
     pub async fn execute(self) -> anyhow::Result<()> {
         let access = Access::find(Role::Agent, Some(&self.access))?;
-        let mut agents = Agents::new(0);
+        let mut agents = Agents::default();
         start(&self.fleet, &access, &mut agents);
-        while agents.keepers.join_next().await.is_some() {}
+        while agents.monitors.join_next().await.is_some() {}
         Ok(())
     }
 }

@@ -1,5 +1,6 @@
 //! What the user asks to have measured, from flags and a plan file.
 
+pub(crate) mod nodes;
 pub(crate) mod pairs_file;
 pub(crate) mod plan_file;
 #[cfg(test)]
@@ -7,23 +8,20 @@ mod tests;
 
 use std::{
     path::{Path, PathBuf},
-    str::FromStr,
     time::Duration,
 };
 
 use anyhow::{Context, bail, ensure};
 use clap::Args;
+pub use fleetmark_plan::written::duration;
+use fleetmark_plan::{
+    covers, spelling, split_key,
+    written::{read_text, sweep},
+};
 use fleetmark_proto::v1::{Limit, Pace, Pair, Pattern, Plan, Selection, Sweep};
 
-pub use crate::plan::written::duration;
-use crate::{
-    hostlist::{self, HostlistError},
-    plan::{
-        self, covers, spelling, split_key,
-        written::{read_text, sweep},
-    },
-    topology,
-};
+pub use self::nodes::Nodes;
+use crate::scheduling::topology;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
 const PATTERNS: [(&str, Pattern); 3] = [
@@ -51,19 +49,19 @@ pub struct PlanArgs {
     /// Values for a parameter, or for BENCHMARK.KEY alone; @FILE is that file's text; repeatable
     #[arg(long = "param", value_name = "KEY=V[,V...]", value_parser = sweep)]
     params: Vec<Sweep>,
-    /// The nodes to measure, such as 'n[01-16]' [default: all]
-    #[arg(long, value_name = "HOSTLIST")]
+    /// The nodes to measure, such as 'n[01-16]', or a hostfile [default: all]
+    #[arg(long, value_name = "HOSTLIST|@FILE")]
     nodes: Option<Nodes>,
     /// Which pairs to measure [default: all]
     #[arg(long, value_name = "all|full|quick|FILE")]
     pairs: Option<PathBuf>,
-    /// One of NVSHMEM's tuning variables, such as NVSHMEM_IB_SL=1; repeatable
+    /// One of NVSHMEM's or NCCL's tuning variables, such as NVSHMEM_IB_SL=1; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
     /// Keep the cells that this run measured, and measure the rest
     #[arg(long, value_name = "RUN", value_parser = clap::value_parser!(u32).range(1..))]
     resume: Option<u32>,
-    /// Slurm's topology.conf, in place of what the agents say of their switches
+    /// Slurm's topology.conf or topology.yaml, in place of what the agents say of their switches
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     #[arg(skip)]
@@ -120,12 +118,10 @@ impl PlanArgs {
             (false, true) => Pace::Serial,
             (true, true) => bail!("a plan cannot be both lockstep and serial"),
         };
-        let selection = |name| Selection {
-            name,
-            params: Vec::new(),
-        };
+        let topology = args.topology.as_deref().map(topology::read).transpose()?;
+        let topology = topology.unwrap_or_default();
         let plan = Plan {
-            benchmarks: args.bench.into_iter().map(selection).collect(),
+            benchmarks: args.bench.into_iter().map(Selection::of).collect(),
             params: args.params,
             nodes: args.nodes.unwrap_or_default().0,
             pattern: pattern.into(),
@@ -138,15 +134,11 @@ impl PlanArgs {
             profile: args.profile,
             env: args.env.into_iter().collect(),
             resume: args.resume.unwrap_or(0),
-            topology: args
-                .topology
-                .as_deref()
-                .map(topology::read)
-                .transpose()?
-                .unwrap_or_default(),
+            topology: topology.paths,
+            leaves: topology.leaves,
             limits: args.limits,
         };
-        plan::check(&plan)?;
+        fleetmark_plan::check(&plan)?;
         let wait = args.wait_timeout.unwrap_or(DEFAULT_WAIT);
         Ok(Request { plan, wait })
     }
@@ -215,16 +207,4 @@ fn pairs(choice: &Path, base: &Path) -> anyhow::Result<(Pattern, Vec<Pair>)> {
         Pattern::Listed,
         listed.with_context(|| path.display().to_string())?,
     ))
-}
-
-/// The names that a hostlist stands for.
-#[derive(Clone, Default)]
-pub struct Nodes(pub Vec<String>);
-
-impl FromStr for Nodes {
-    type Err = HostlistError;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        hostlist::expand(text).map(Self)
-    }
 }

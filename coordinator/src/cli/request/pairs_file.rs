@@ -1,11 +1,10 @@
-//! A list of pairs, one to a line: `n1 n2` or `n1:0,n2:3`.
+//! A list of pairs, one to a line: `n1 n2` or `n1:0,n2:3`, perhaps with a remark.
 
 use std::collections::HashSet;
 
 use anyhow::{Context, bail, ensure};
+use fleetmark_plan::{MAX_LISTED_PAIRS, check_pair, spelling, split_endpoint};
 use fleetmark_proto::v1::{Endpoint, Pair};
-
-use crate::plan::{MAX_LISTED_PAIRS, check_pair, spelling, split_endpoint};
 
 /// Column names that no one would give to two nodes.
 const HEADERS: [[&str; 2]; 7] = [
@@ -18,16 +17,37 @@ const HEADERS: [[&str; 2]; 7] = [
     ["node_a", "node_b"],
 ];
 
+/// Where a header has its other columns, beside those of the two ends.
+#[derive(Clone, Copy)]
+enum Remarks {
+    Before,
+    After,
+}
+
 /// The pairs in the order written. A pairing measures both directions, so `b a` repeats `a b`.
 pub fn parse(text: &str) -> anyhow::Result<Vec<Pair>> {
     let text = text.replace("\r\n", "\n");
-    let rows = (1..).zip(text.split(['\n', '\r']).map(fields));
+    let lines = text.split(['\n', '\r']);
+    // The rest of a remark that goes on for several lines could pass for a pair.
+    let is_open = |line: &str| line.matches('"').count() % 2 == 1 && !line.contains('#');
+    let open = (1..).zip(lines.clone()).filter(|(_, line)| is_open(line));
+    let open: HashSet<usize> = open.map(|(number, _)| number).collect();
+    let rows = (1..).zip(lines.map(fields));
     let rows = rows.filter(|(_, fields)| !fields.is_empty() && fields != &["sep="]);
     let title_end = title_end(rows.clone())?;
     let mut seen = HashSet::new();
     let mut pairs = Vec::new();
-    for (line, fields) in rows.filter(|(line, fields)| *line > title_end && !is_header(fields)) {
-        let pair = pair(&fields).with_context(|| format!("line {line}"))?;
+    let mut remarks = None;
+    for (line, fields) in rows.filter(|(line, _)| *line >= title_end) {
+        if let Some(header) = header(&fields) {
+            remarks = header;
+            continue;
+        }
+        ensure!(
+            !open.contains(&line) || (remarks.is_none() && fields.len() == 2),
+            "line {line} leaves a quote open: keep a remark on one line"
+        );
+        let pair = pair(ends(&fields, remarks)).with_context(|| format!("line {line}"))?;
         let mut ends = [&pair.a, &pair.b].map(|end| end.as_ref().map(Endpoint::to_string));
         ends.sort();
         if seen.insert(ends) {
@@ -47,9 +67,8 @@ pub fn parse(text: &str) -> anyhow::Result<Vec<Pair>> {
 fn title_end<'a>(
     mut rows: impl Iterator<Item = (usize, Vec<&'a str>)> + Clone,
 ) -> anyhow::Result<usize> {
-    let has_digit = |field: &&str| field.contains(|c: char| c.is_ascii_digit());
     let is_numbered = |fields: &[&str]| pair(fields).is_ok() && fields.iter().all(has_digit);
-    let header = rows.clone().find(|(_, fields)| is_header(fields));
+    let header = rows.clone().find(|(_, fields)| header(fields).is_some());
     let numbered = rows.clone().find(|(_, fields)| is_numbered(fields));
     match (header, numbered, rows.next()) {
         (Some((header, _)), Some((line, _)), _) if line < header => bail!(
@@ -75,11 +94,33 @@ fn fields(line: &str) -> Vec<&str> {
         .collect()
 }
 
-fn is_header(fields: &[&str]) -> bool {
-    let [a, b] = fields else { return false };
-    HEADERS
-        .iter()
-        .any(|[from, to]| spelling::same(from, a) && spelling::same(to, b))
+fn has_digit(field: &&str) -> bool {
+    field.contains(|c: char| c.is_ascii_digit())
+}
+
+/// If the line is a header, which names the ends in either order: where it has remarks.
+fn header(fields: &[&str]) -> Option<Option<Remarks>> {
+    let names_ends = |[a, b]: &[&str; 2]| {
+        let are = |from, to| spelling::same(from, a) && spelling::same(to, b);
+        HEADERS
+            .iter()
+            .any(|[from, to]| are(from, to) || are(to, from))
+    };
+    if names_ends(fields.first_chunk()?) {
+        return Some((fields.len() > 2).then_some(Remarks::After));
+    }
+    names_ends(fields.last_chunk()?).then_some(Some(Remarks::Before))
+}
+
+/// The fields without a remark. Where no header announces one, it must not look like a third node.
+fn ends<'a>(fields: &'a [&'a str], remarks: Option<Remarks>) -> &'a [&'a str] {
+    let is_name = |field: &&str| field.starts_with(char::is_alphabetic) && has_digit(field);
+    match (remarks, fields) {
+        (Some(Remarks::Before), [_, _, _, ..]) => &fields[fields.len() - 2..],
+        (Some(Remarks::After), [_, _, _, ..]) => &fields[..2],
+        (None, [a, b, next, ..]) if is_name(a) && is_name(b) && !is_name(next) => &fields[..2],
+        _ => fields,
+    }
 }
 
 fn pair(fields: &[&str]) -> anyhow::Result<Pair> {
@@ -123,6 +164,10 @@ mod tests {
             "n1\tn2\r\n\r\n  n1:0 ; n3:7 ;; # the slow one\r\n,,",
             "\"n1\",\"n2\"\r\"n1:0\",\"n3:7\"",
             "Suspect links\nsep=;\n\nFrom;To\nn1;n2\nn2;n1\nFrom;To\nn1:0;n3:7",
+            "to,from\nn1,n2\nn1:0,n3:7",
+            "dst,src,remark\nn1,n2,\"n9 was slow, too\"\nn1:0,n3:7,",
+            "ticket;from;to\nT-12;n1;n2\n;n1:0;n3:7",
+            "n1,n2,slow since May\nn1:0,n3:7,23.1",
         ] {
             let ends = parse(text).unwrap().into_iter().flat_map(|p| [p.a, p.b]);
             let ends: Vec<String> = ends.flatten().map(|end| end.to_string()).collect();
@@ -137,6 +182,11 @@ mod tests {
                 "n1 n2\r\n\r\nn1 n2 n3",
                 "line 3: \"n1 n2 n3\" is not a pair",
             ),
+            (
+                "from,to,why\nn1,n2,\"new\nlong cable\"",
+                "line 2 leaves a quote open",
+            ),
+            ("ash elm oak", "is not a pair"),
             ("n1 n1", "line 1: n1 cannot be paired with itself"),
             ("n1:x n2:0", "line 1: \"n1:x\" needs a GPU's number"),
             ("n[1-2] n3", "not a node name"),

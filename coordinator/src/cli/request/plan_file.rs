@@ -3,15 +3,17 @@
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
+use fleetmark_plan::{
+    ParameterSize, spelling,
+    written::{self, duration, list, read_text},
+};
 use fleetmark_proto::v1::{Limit, Sweep};
 use toml::{Table, Value};
 
-use super::PlanArgs;
-use crate::plan::{
-    spelling,
-    written::{self, duration, list, read_text},
-};
+use super::{Nodes, PlanArgs};
 
+/// Each takes the parser up to 200 bytes. A list of 65,536 nodes, one to a line, has two thirds.
+const MAX_TOKENS: usize = 500_000;
 const KEYS: [&str; 15] = [
     "bench",
     "params",
@@ -38,6 +40,12 @@ pub fn read(path: &Path) -> anyhow::Result<PlanArgs> {
 
 pub fn parse(text: &str, base: &Path) -> anyhow::Result<PlanArgs> {
     ensure!(!text.trim().is_empty(), "it is empty");
+    // Commas inside a text make items too.
+    let tokens = toml_parser::Source::new(text).lex().take(MAX_TOKENS + 1);
+    ensure!(
+        tokens.count() + text.matches(',').count() <= MAX_TOKENS,
+        "it has more than {MAX_TOKENS} words and signs: split it into several runs"
+    );
     let mut plan = PlanArgs::default();
     let mut seen = Vec::new();
     for (written, value) in text.parse::<Table>()? {
@@ -65,7 +73,13 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
         }
         "params" => {
             let table = value.as_table().context("write it as a table, [params]")?;
-            add_sweeps(&mut plan.params, "", table, base)?;
+            add_sweeps(
+                &mut plan.params,
+                "",
+                table,
+                base,
+                &mut ParameterSize::default(),
+            )?;
         }
         "env" => {
             for (name, value) in value.as_table().context("write it as a table, [env]")? {
@@ -75,7 +89,7 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
                 ));
             }
         }
-        "nodes" => plan.nodes = Some(texts(value)?.join(",").parse()?),
+        "nodes" => plan.nodes = Some(Nodes::read(&texts(value)?.join(","), base)?),
         "pairs" => plan.pairs = Some(text(value)?.into()),
         "topology" => plan.topology = Some(base.join(text(value)?)),
         "limits" => {
@@ -126,17 +140,19 @@ fn add_sweeps(
     prefix: &str,
     table: &Table,
     base: &Path,
+    size: &mut ParameterSize,
 ) -> anyhow::Result<()> {
     for (key, value) in table {
         let name = format!("{prefix}{key}");
+        size.add(&name)?;
         ensure!(
             !KEYS.iter().any(|setting| spelling::same(setting, key)),
             "`{key}` is not a parameter: move it above the first [table]"
         );
         match value {
-            Value::Table(inner) => add_sweeps(sweeps, &format!("{name}."), inner, base)?,
+            Value::Table(inner) => add_sweeps(sweeps, &format!("{name}."), inner, base, size)?,
             _ => sweeps.push(Sweep {
-                values: values(value, base).with_context(|| spelling::quoted(&name))?,
+                values: values(value, base, size).with_context(|| spelling::quoted(&name))?,
                 name,
             }),
         }
@@ -170,10 +186,10 @@ fn words(value: &Value) -> anyhow::Result<Vec<String>> {
     Ok(texts(value)?.iter().flat_map(|text| list(text)).collect())
 }
 
-fn values(value: &Value, base: &Path) -> anyhow::Result<Vec<String>> {
+fn values(value: &Value, base: &Path, size: &mut ParameterSize) -> anyhow::Result<Vec<String>> {
     let mut values = Vec::new();
     for text in texts(value)? {
-        values.extend(written::values(&text, base)?);
+        values.extend(written::values(&text, base, size)?);
     }
     Ok(values)
 }

@@ -16,6 +16,7 @@ fn resolve(toml: &str, flags: &str) -> anyhow::Result<Request> {
     let path = folder.path().join("plan.toml");
     fs::write(&path, toml)?;
     fs::write(folder.path().join("pairs.txt"), "\u{feff}n1 n2\n")?;
+    fs::write(folder.path().join("hosts"), "n1 slots=8\nn2 slots=8\n")?;
     let words = ["coordinator", path.to_str().unwrap()].into_iter();
     Flags::try_parse_from(words.chain(flags.split_whitespace()))?
         .plan
@@ -98,12 +99,44 @@ fn a_pairs_file_is_found_beside_the_plan_that_names_it() {
 }
 
 #[test]
+fn a_hostfile_is_found_beside_the_plan_that_names_it() {
+    let plan = resolve("nodes = '@hosts'", "").unwrap().plan;
+    assert_eq!(plan.nodes, ["n1", "n2"]);
+    let error = resolve("# No keys.", "--nodes @hosts").unwrap_err();
+    assert!(error.to_string().contains("the hostfile hosts: No such"));
+}
+
+#[test]
+fn a_file_is_refused_before_it_grows_far_past_its_own_size() {
+    let (many, long) = ("1,".repeat(600_000), "k".repeat(300_000));
+    for (toml, cause) in [
+        (format!("[params]\nsize = [{many}]"), "words and signs"),
+        (format!("bench = '{many}'"), "words and signs"),
+        (
+            format!("[params.{long}]\na = 1\nb = 1"),
+            "`params`: a plan may have at most",
+        ),
+        (
+            format!("[params]\nsource = '{}'", "@hosts,".repeat(30_000)),
+            "\"source\": a plan may have at most",
+        ),
+    ] {
+        let error = format!("{:#}", resolve(&toml, "").unwrap_err());
+        assert!(error.contains(cause), "{error}");
+    }
+    let nodes = String::from_iter((0..65_536).map(|node| format!("  'n{node}',\n")));
+    let plan = resolve(&format!("nodes = [\n{nodes}]"), "").unwrap().plan;
+    assert_eq!(plan.nodes.len(), 65_536);
+}
+
+#[test]
 fn a_mistake_in_a_file_is_named() {
     for (toml, cause) in [
         ("benchmarks = ['tcp']", "did you mean `bench`?"),
         ("pairs = 'quik'", "did you mean `quick`?"),
         ("timeout = 30", "`timeout`: write a number and a unit"),
         ("nodes = 'n[5-2]'", "`nodes`: the range 5-2 runs backwards"),
+        ("nodes = './hosts'", "put an @ before its name"),
         ("\n", "it is empty"),
         ("bench = []", "name a benchmark"),
         ("serial = true\nlockstep = true", "both lockstep and serial"),

@@ -1,8 +1,9 @@
 //! The shipped scripts under a real Slurm. These also need slurmctld, slurmd and munge.
 
+mod prolog;
 mod site;
 
-use std::{fs, os::unix::fs::PermissionsExt};
+use std::fs;
 
 use fleetmark_proto::Role;
 use serde_json::Value;
@@ -157,27 +158,4 @@ fn an_allocation_attaches_to_a_standing_coordinator_until_it_is_cancelled() {
             .json();
         listed["agents"].as_array()?.is_empty().then_some(())
     });
-}
-
-#[test]
-#[ignore = "needs root and Slurm"]
-fn the_health_check_fails_a_prolog_only_for_a_finding() {
-    let site = Site::start();
-    // A stand-in keeps this test out of the machine's own log.
-    fs::write(site.file("logger"), "#!/bin/sh\ncat >&2").unwrap();
-    fs::set_permissions(site.file("logger"), PermissionsExt::from_mode(0o755)).unwrap();
-    let check = |plan| {
-        let check = shipped("health-check");
-        let bare = r#"env -i "FLEETMARK_BIN=$FLEETMARK_BIN" "PATH=$PWD" CUDA_VISIBLE_DEVICES="#;
-        site.run(&format!(r#"sh -c '{bare} "$@"' sh {check} {plan}"#))
-    };
-    let unmeasured = check("").with_code(0);
-    assert!(unmeasured.stderr.contains("skipped"), "{unmeasured:#?}");
-    for (limit, code) in [(0.001, 0), (1e6, 1)] {
-        let plan = format!(
-            "bench = 'memory.h2h'\nparams = {{ size = '1MiB' }}\nlimits = [{{ bench = 'memory.h2h', min = {limit} }}]"
-        );
-        fs::write(site.file("plan.toml"), plan).unwrap();
-        check("plan.toml").with_code(code);
-    }
 }

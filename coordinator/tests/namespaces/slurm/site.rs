@@ -49,11 +49,16 @@ pub struct Site {
 
 impl Site {
     pub fn start() -> Self {
+        Self::with_prolog(None)
+    }
+
+    /// `script` is the body of a shell script that is both `Prolog` and `Epilog`.
+    pub fn with_prolog(script: Option<&str>) -> Self {
         let mut site = Self {
             daemons: Vec::new(),
             cluster: Cluster::wired(),
         };
-        site.configure();
+        site.configure(script);
         let [key, socket, pid, seed] = ["key", "socket", "pid", "seed"]
             .map(|file| format!("--{file}-file={}/munge.{file}", site.folder().display()));
         let socket = socket.replace("-file", "");
@@ -79,13 +84,23 @@ impl Site {
         site
     }
 
-    fn configure(&self) {
+    fn configure(&self, prolog: Option<&str>) {
         let host = rustix::system::uname();
         let host = host.nodename().to_str().unwrap().split('.').next().unwrap();
         let mut text = format!("SlurmctldHost={host}({HEAD})\n");
         for Node { name, address, .. } in &self.cluster.nodes {
             text += &format!("NodeName={name} NodeAddr={address} CPUs=4 Gres=gpu:2\n");
             fs::create_dir(self.file(name)).unwrap();
+        }
+        if let Some(script) = prolog {
+            let (file, folder) = (self.file("prolog"), self.folder().display());
+            let start = format!(
+                "#!/bin/sh\ncd {folder}\nexport FLEETMARK_BIN={}",
+                programs().display()
+            );
+            fs::write(&file, format!("{start}\n{script}\n")).unwrap();
+            fs::set_permissions(&file, PermissionsExt::from_mode(0o755)).unwrap();
+            text += &format!("Prolog={0}\nEpilog={0}\n", file.display());
         }
         text += &CONFIGURATION.replace("DIR", self.folder().to_str().unwrap());
         for (name, text) in [
@@ -110,14 +125,11 @@ impl Site {
 
     fn command(&self, host: &Namespace, line: &str) -> Command {
         let words = shlex::split(line).unwrap();
-        let programs = Path::new(env!("CARGO_BIN_EXE_coordinator"))
-            .parent()
-            .unwrap();
         let mut command = host.with_cgroups();
         command.args(words);
         command.env("SLURM_CONF", self.file("slurm.conf"));
         command
-            .env("FLEETMARK_BIN", programs)
+            .env("FLEETMARK_BIN", programs())
             .env_remove("RUST_LOG");
         command.current_dir(self.folder());
         command
@@ -167,6 +179,12 @@ impl Drop for Site {
         }
         self.cluster.head.kill_processes();
     }
+}
+
+fn programs() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_coordinator"))
+        .parent()
+        .unwrap()
 }
 
 /// The quoted path of a file in `deploy/slurm`.

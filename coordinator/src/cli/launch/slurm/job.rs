@@ -3,9 +3,8 @@
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, ensure};
+use fleetmark_plan::hostlist;
 use tokio::{process::Command, time::timeout};
-
-use crate::hostlist;
 
 const ANSWER_LIMIT: Duration = Duration::from_secs(15);
 

@@ -12,18 +12,17 @@ use std::{
 
 use anyhow::{Context, bail, ensure};
 use fleetmark_agent::SiteArgs;
+use fleetmark_plan::hostlist;
+use fleetmark_program::say;
+use fleetmark_results::words;
 use tokio::{task::JoinSet, time::Instant};
 
 use self::{
     job::Details,
-    step::{Remains, Task},
+    step::{EndedStep, Task},
 };
-use super::{Agents, Keeper};
-use crate::{
-    hostlist,
-    server::Server,
-    view::{say, words},
-};
+use super::{Agents, Monitor};
+use crate::server::Server;
 
 /// The longest deadline that a plan may have is 49 days.
 const LONGEST_JOB: Duration = Duration::from_secs(48 * 24 * 3600);
@@ -35,7 +34,7 @@ const MAX_FAILED_STEPS: usize = 64;
 pub struct Allocation {
     pub job: u64,
     pub nodes: Vec<String>,
-    pub closing_time: Option<Instant>,
+    pub deadline: Option<Instant>,
     gpus: HashMap<String, u32>,
 }
 
@@ -60,11 +59,11 @@ impl Allocation {
         let now = SystemTime::now().duration_since(UNIX_EPOCH)?;
         let left = end_time.map(|end| Duration::from_secs(end).saturating_sub(now));
         let left = left.filter(|&left| left < LONGEST_JOB);
-        let closing_time = left.map(|left| Instant::now() + measuring_time(left, nodes.len()));
+        let deadline = left.map(|left| Instant::now() + measuring_time(left, nodes.len()));
         Ok(Self {
             job,
             nodes,
-            closing_time,
+            deadline,
             gpus,
         })
     }
@@ -74,7 +73,7 @@ impl Allocation {
         server: &Server,
         site: &SiteArgs,
         agents: &mut Agents,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<usize> {
         let mut by_gpus = BTreeMap::<u32, Vec<String>>::new();
         for node in &self.nodes {
             let gpus = self.gpus.get(node).copied().unwrap_or(0);
@@ -82,9 +81,9 @@ impl Allocation {
         }
         for (gpus, nodes) in by_gpus {
             let task = Arc::new(Task::new(server, site, gpus)?);
-            agents.keep(|keeper| keep(nodes, task, keeper));
+            agents.spawn(|monitor| supervise(nodes, task, monitor));
         }
-        Ok(())
+        Ok(self.nodes.len())
     }
 }
 
@@ -98,26 +97,26 @@ fn measuring_time(left: Duration, nodes: usize) -> Duration {
 ///
 /// One step serves them all. But srun abandons a step if one node does not answer at its launch,
 /// so then the nodes are tried again in smaller steps, until those at fault stand alone.
-async fn keep(nodes: Vec<String>, task: Arc<Task>, keeper: Keeper) {
+async fn supervise(nodes: Vec<String>, task: Arc<Task>, monitor: Monitor) {
     let mut steps = JoinSet::new();
-    steps.spawn(step::run(nodes, task.clone(), keeper.clone()));
+    steps.spawn(step::run(nodes, task.clone(), monitor.clone()));
     let mut failed_steps = 0;
     while let Some(ended) = steps.join_next().await {
-        let Ok(Some(remains)) = ended else { continue };
+        let Ok(Some(step)) = ended else { continue };
         failed_steps += 1;
-        let may_retry = keeper.is_joining() && failed_steps < MAX_FAILED_STEPS;
-        match remains.regrouped().filter(|_| may_retry) {
+        let may_retry = monitor.is_joining() && failed_steps < MAX_FAILED_STEPS;
+        match step.regrouped().filter(|_| may_retry) {
             Some(groups) => {
                 for group in groups {
-                    steps.spawn(step::run(group, task.clone(), keeper.clone()));
+                    steps.spawn(step::run(group, task.clone(), monitor.clone()));
                 }
             }
-            None => remains.give_up(&keeper),
+            None => step.give_up(&monitor),
         }
     }
 }
 
-impl Remains {
+impl EndedStep {
     /// Smaller steps for the same nodes, if there can be any.
     fn regrouped(&self) -> Option<Vec<Vec<String>>> {
         let size = self.silent.len().div_ceil(SPLIT).max(1);
@@ -126,13 +125,13 @@ impl Remains {
         (groups.len() > 1).then_some(groups)
     }
 
-    fn give_up(self, keeper: &Keeper) {
+    fn give_up(self, monitor: &Monitor) {
         let names = [self.started, self.silent].concat();
         if !names.is_empty() {
             let nodes = words::nodes(names.iter().map(String::as_str));
             say(&format!("Going on without {nodes}: {}.", self.cause));
         }
-        names.into_iter().for_each(|name| keeper.exited(name));
+        names.into_iter().for_each(|name| monitor.exited(name));
     }
 }
 
@@ -142,12 +141,12 @@ mod tests {
 
     fn regrouped(started: usize, silent: usize) -> Option<Vec<usize>> {
         let names = |count| (0..count).map(|n| format!("n{n}")).collect();
-        let remains = Remains {
+        let step = EndedStep {
             started: names(started),
             silent: names(silent),
             cause: String::new(),
         };
-        Some(remains.regrouped()?.iter().map(Vec::len).collect())
+        Some(step.regrouped()?.iter().map(Vec::len).collect())
     }
 
     #[test]

@@ -3,6 +3,8 @@
 use std::{collections::BTreeMap, env, ffi::OsString, io, process::Stdio, sync::Arc};
 
 use fleetmark_agent::SiteArgs;
+use fleetmark_plan::hostlist;
+use fleetmark_program::say;
 use fleetmark_proto::Role;
 use rustix::process::{Pid, Signal, kill_process};
 use tokio::{
@@ -12,10 +14,8 @@ use tokio::{
 };
 
 use crate::{
-    cli::launch::{Keeper, LEAVE_LIMIT},
-    hostlist,
+    cli::launch::{LEAVE_LIMIT, Monitor},
     server::Server,
-    view::say,
 };
 
 const SRUN_FLAGS: [&str; 12] = [
@@ -127,23 +127,23 @@ impl Task {
 }
 
 /// The nodes of a step that has ended, less those whose agents had exited by themselves.
-pub struct Remains {
+pub struct EndedStep {
     pub started: Vec<String>,
     pub silent: Vec<String>,
     pub cause: String,
 }
 
 /// Gives nothing if the step was dismissed.
-pub async fn run(nodes: Vec<String>, task: Arc<Task>, keeper: Keeper) -> Option<Remains> {
+pub async fn run(nodes: Vec<String>, task: Arc<Task>, monitor: Monitor) -> Option<EndedStep> {
     let mut has_started = nodes.iter().map(|name| (name.clone(), false)).collect();
     let cause = match task.spawn(&nodes) {
         Ok(mut srun) => tokio::select! {
             biased;
-            () = keeper.dismissed() => {
+            () = monitor.dismissed() => {
                 dismiss(srun).await;
                 return None;
             }
-            ended = follow(&mut srun, &task, &mut has_started, &keeper) => match ended {
+            ended = follow(&mut srun, &task, &mut has_started, &monitor) => match ended {
                 Ok(status) => format!("srun has ended ({status})"),
                 Err(error) => format!("cannot follow srun: {error}"),
             },
@@ -156,7 +156,7 @@ pub async fn run(nodes: Vec<String>, task: Arc<Task>, keeper: Keeper) -> Option<
             .filter(|&n| has_started.get(n) == Some(&started));
         names.cloned().collect()
     };
-    Some(Remains {
+    Some(EndedStep {
         started: remaining(true),
         silent: remaining(false),
         cause,
@@ -168,7 +168,7 @@ async fn follow(
     srun: &mut Child,
     task: &Task,
     has_started: &mut BTreeMap<String, bool>,
-    keeper: &Keeper,
+    monitor: &Monitor,
 ) -> io::Result<std::process::ExitStatus> {
     let pipes = srun.stdin.take().zip(srun.stdout.take());
     let (mut stdin, stdout) = pipes.ok_or(io::ErrorKind::BrokenPipe)?;
@@ -187,13 +187,13 @@ async fn follow(
         match news.parse::<u8>() {
             Err(_) => *started |= news == "started",
             // The signal may be srun's, as it abandons a launch.
-            Ok(128..) if keeper.is_joining() => {}
+            Ok(128..) if monitor.is_joining() => {}
             Ok(status) => {
                 has_started.remove(name);
                 say(&format!(
                     "The agent {name} has exited with status {status}."
                 ));
-                keeper.exited(name.to_owned());
+                monitor.exited(name.to_owned());
             }
         }
     }

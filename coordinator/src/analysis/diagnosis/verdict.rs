@@ -1,0 +1,211 @@
+//! A finding for each cause, written as a ticket: the part, the evidence, and what to do.
+
+use std::collections::BTreeSet;
+
+use fleetmark_plan::hostlist;
+use fleetmark_proto::v1::{Finding, FindingKind, Symptom};
+use fleetmark_results::{Place, Site, words};
+
+use super::{
+    causes::{self, Causes, Observation},
+    conditions::Conditions,
+    suspect::Part,
+};
+
+const NAMED_BENCHMARKS: usize = 5;
+
+/// The worst come first.
+pub fn findings(site: &Site, conditions: &Conditions, causes: Causes) -> Vec<Finding> {
+    let mut causes = Vec::from_iter(causes.0);
+    for (_, observations) in &mut causes {
+        observations.sort_by_key(Observation::severity);
+    }
+    causes.sort_by_key(|(part, seen)| (matches!(part, Part::Undecided(_)), seen[0].severity()));
+    let finding = |(part, seen): (_, Vec<_>)| finding(site, conditions, &part, &seen);
+    causes.into_iter().map(finding).collect()
+}
+
+/// `observations` has the worst first.
+fn finding(
+    site: &Site,
+    conditions: &Conditions,
+    part: &Part,
+    observations: &[Observation],
+) -> Finding {
+    let (mut kind, subjects, nodes) = identify(site, part);
+    let worst = &observations[0];
+    let mut sentences = vec![format!(
+        "{} {}",
+        title(conditions, part, &subjects, site),
+        worst.evidence
+    )];
+    let mut symptoms = BTreeSet::from([worst.symptom]);
+    let further = observations.iter().filter(|it| symptoms.insert(it.symptom));
+    sentences.extend(further.map(|it| format!("It also {}", it.evidence)));
+    let mut benchmarks = BTreeSet::from_iter(observations.iter().map(|it| it.benchmark.as_str()));
+    benchmarks.remove(worst.benchmark.as_str());
+    if !benchmarks.is_empty() {
+        let named = Vec::from_iter(benchmarks.iter().copied().take(NAMED_BENCHMARKS)).join(", ");
+        sentences.push(match benchmarks.len().saturating_sub(NAMED_BENCHMARKS) {
+            0 => format!("It shows in {named} too."),
+            more => format!("It shows in {named} and {more} more."),
+        });
+    }
+    let gpus: Vec<Place> = match *part {
+        Part::Node(node) => (0..site.nodes[node].gpus().len())
+            .map(|it| Place::new(node, Some(it)))
+            .collect(),
+        _ => causes::gpu_in(part).into_iter().collect(),
+    };
+    let always_pcie = matches!(part, Part::Gpu(_)) && worst.factor.is_some();
+    let remarks = (gpus.iter()).flat_map(|&gpu| conditions.remarks(site, gpu, always_pcie));
+    sentences.extend(remarks.take(4));
+    if observations.iter().all(|it| it.has_twin) {
+        kind = FindingKind::Undecided;
+        sentences.push("The pairs cannot tell its uplink from the other side's, or from how the fabric is built.".into());
+    }
+    let is_inside = observations.iter().any(|it| !it.crosses_fabric);
+    sentences.extend(advice(part, worst.symptom, is_inside).map(str::to_owned));
+    Finding {
+        kind: kind.into(),
+        subjects,
+        benchmark: worst.benchmark.clone(),
+        summary: sentences.join(" "),
+        symptom: worst.symptom.into(),
+        confirmed: observations.iter().any(|observation| observation.confirmed),
+        factor: worst.factor,
+        nodes: Vec::from_iter(nodes.into_iter().map(|it| site.nodes[it].name.clone())),
+    }
+}
+
+/// The subject of a finding's first sentence.
+fn title(conditions: &Conditions, part: &Part, subjects: &[String], site: &Site) -> String {
+    let name = subjects.join(" or ");
+    match part {
+        Part::Node(_) => format!("Node {name}"),
+        Part::Gpu(_) => format!("GPU {name}"),
+        Part::Port(_) => format!("GPU {name}, or the NIC beside it,"),
+        Part::Nic(gpu) => match conditions.nics.get(gpu) {
+            Some(nic) => format!("NIC {nic} on {}", site.name(gpu.whole())),
+            None => format!("The NIC beside GPU {name}"),
+        },
+        Part::Link(..) => "The link".into(),
+        Part::Switch {
+            rail: Some(rail), ..
+        } if subjects.len() > 1 => format!("The leaf of rail {rail}, which is {name},"),
+        Part::Switch { .. } => format!("The switch {name}"),
+        Part::Undecided(ends) if ends.len() == 1 => format!("Either {name} or its link"),
+        Part::Undecided(ends) if ends.len() == 2 => format!("Either {name}, or their link,"),
+        Part::Undecided(_) => "The whole fleet".into(),
+        Part::Group(members) => format!("The group of {}", site.group_name(members)),
+        Part::Fabric => "The fabric".into(),
+        Part::Partition(sets) => {
+            format!("The fabric is split into {} sets of nodes, and", sets.len())
+        }
+        Part::Outage(_) => "The coordinator".into(),
+    }
+}
+
+/// The likely cause, and the next step. An absent part's reason has both already.
+fn advice(part: &Part, symptom: Symptom, is_inside: bool) -> Option<&'static str> {
+    Some(match (part, symptom) {
+        (Part::Outage(_), _) => {
+            "One shared cause is likelier than a fault in each. Check the coordinator's network, and the power and the management switch of those nodes."
+        }
+        (_, Symptom::Absent) => return None,
+        (Part::Partition(_), _) => {
+            "Each set works by itself, so the likely cause is a route, a partition key or a firewall between them. Check those before any node."
+        }
+        (Part::Group(_), _) => {
+            "No subgroup of two shows a cause, so the likely one is routing, other traffic or a setting of the library. Measure smaller groups with --param group=leaf,rail, and every link with nvshmem.put."
+        }
+        (Part::Fabric, _) => {
+            "No one part explains this, so the likely cause is routing or other traffic. Check adaptive routing and the uplinks' counters, and measure again with --serial."
+        }
+        (_, Symptom::Odd) => {
+            "The likely cause is a driver, a service or a setting. Run `agent doctor` there."
+        }
+        (Part::Undecided(_), _) => {
+            "No good pair tells which part is at fault. Measure each end with a healthy partner."
+        }
+        (Part::Switch { .. }, _) => {
+            "Its nodes are affected alike, so the likely cause is the switch or an uplink. Check the state, the width and the errors of its ports."
+        }
+        (Part::Link(..), _) if is_inside => {
+            "Both ends do well with others, so the likely cause is an NVLink or a bridge. Check `nvidia-smi nvlink --status`."
+        }
+        (Part::Link(..), _) => {
+            "Both ends do well with others, so the likely cause is a cable or a rule on their route. Trace the route, and check its ports' errors."
+        }
+        (Part::Nic(_), _) => {
+            "Its GPU does well inside the node, so the likely cause is the NIC's cable, port or PCIe slot. Check `ibstat` and `lspci -vv`, and reseat it."
+        }
+        (Part::Node(_) | Part::Gpu(_), Symptom::Corrupt | Symptom::Failing) if is_inside => {
+            "The likely cause is the hardware or its driver. Look for Xid and ECC errors in `dmesg`."
+        }
+        (Part::Gpu(_), _) => {
+            "The likely cause is its PCIe link, its NVLinks or its cooling. Check `nvidia-smi -q`, and reseat it."
+        }
+        (_, _) if is_inside => {
+            "No network is involved, so the likely cause is its power, its cooling, a firmware setting or another job. Compare it with a healthy node."
+        }
+        (_, _) => {
+            "The likely cause is its way to the network. Check the NIC's link, its cable and its switch port."
+        }
+    })
+}
+
+/// A part's kind, subjects and nodes.
+fn identify(site: &Site, part: &Part) -> (FindingKind, Vec<String>, BTreeSet<usize>) {
+    let of_sets = |sets: &[Vec<usize>]| {
+        let subjects = sets.iter().map(|nodes| fold(site, nodes)).collect();
+        (
+            FindingKind::Fabric,
+            subjects,
+            sets.concat().into_iter().collect(),
+        )
+    };
+    let (kind, places) = match *part {
+        Part::Switch { ref nodes, rail } => {
+            let names = switches(site, nodes, rail);
+            let kind = if names.len() == 1 {
+                FindingKind::Switch
+            } else {
+                FindingKind::Undecided
+            };
+            return (kind, names, nodes.iter().copied().collect());
+        }
+        Part::Fabric => return of_sets(&[Vec::from_iter(0..site.nodes.len())]),
+        Part::Group(ref members) => {
+            let nodes = BTreeSet::from_iter(members.iter().map(|it| it.node()));
+            return of_sets(&[Vec::from_iter(nodes)]);
+        }
+        Part::Partition(ref sets) => return of_sets(sets),
+        Part::Outage(ref nodes) => return of_sets(std::slice::from_ref(nodes)),
+        Part::Node(node) => (FindingKind::Node, vec![Place::new(node, None)]),
+        Part::Gpu(place) | Part::Port(place) => (FindingKind::Gpu, vec![place]),
+        Part::Nic(place) => (FindingKind::Nic, vec![place]),
+        Part::Link(a, b) => (FindingKind::Link, vec![a, b]),
+        Part::Undecided(ref places) => (FindingKind::Undecided, places.clone()),
+    };
+    let subjects = places.iter().map(|&place| site.name(place)).collect();
+    (kind, subjects, places.iter().map(|it| it.node()).collect())
+}
+
+fn fold(site: &Site, nodes: &[usize]) -> String {
+    hostlist::fold(nodes.iter().map(|&it| &*site.nodes[it].name))
+}
+
+/// Its name. A topology with a leaf for each rail does not say which is which, so all are given.
+fn switches(site: &Site, nodes: &[usize], rail: Option<usize>) -> Vec<String> {
+    let leaves = |&node: &usize| match &site.nodes[node] {
+        node if node.leaves.is_empty() => Vec::from_iter(node.topology.rsplit('.').take(1)),
+        node => node.leaves.iter().map(String::as_str).collect(),
+    };
+    let name = match &Vec::from_iter(BTreeSet::from_iter(nodes.iter().map(leaves)))[..] {
+        [leaves] if leaves.len() > 1 => return leaves.iter().map(|it| words::clean(it)).collect(),
+        [leaves] if !leaves[0].is_empty() => leaves[0].to_owned(),
+        _ => format!("above {}", fold(site, nodes)),
+    };
+    vec![rail.map_or(name.clone(), |rail| format!("{name}:{rail}"))]
+}

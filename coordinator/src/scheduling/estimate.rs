@@ -1,0 +1,130 @@
+//! What a run will cost in time and storage, on paper.
+
+use std::{collections::HashMap, time::Duration};
+
+use fleetmark_proto::v1::{Layout, Pace, Stage};
+
+use crate::scheduling::{layout, rounds::Schedule};
+
+/// The most that a cell takes on disk.
+pub const BYTES_A_CELL: u64 = 100;
+/// The coordinator's own work for one job, which bounds a very large fleet.
+const COORDINATION: Duration = Duration::from_micros(300);
+
+/// For a healthy fleet, with the benchmarks' default sizes and iterations.
+#[derive(Debug, PartialEq)]
+pub struct Estimate {
+    pub time: Duration,
+    pub cells: u64,
+    pub bytes: u64,
+}
+
+impl Estimate {
+    pub fn of(layout: &Layout) -> Self {
+        let cells = layout::planned_cells(layout);
+        let times = layout.stages.iter().map(|stage| stage_time(layout, stage));
+        Self {
+            time: times.fold(Duration::ZERO, Duration::saturating_add),
+            cells,
+            bytes: cells.saturating_mul(BYTES_A_CELL),
+        }
+    }
+}
+
+fn stage_time(layout: &Layout, stage: &Stage) -> Duration {
+    let schedule = Schedule::new(layout, stage);
+    let jobs = schedule.jobs();
+    let in_a_row = match layout.plan().pace() {
+        Pace::Serial => jobs,
+        _ => jobs.min(u64::from(schedule.rounds()) * crowding(layout, stage)),
+    };
+    let times =
+        |each: Duration, count: u64| each.saturating_mul(count.try_into().unwrap_or(u32::MAX));
+    let directions = schedule.cells_per_spec().div_ceil(jobs.max(1));
+    times(job_time(layout, stage, directions), in_a_row).max(times(COORDINATION, jobs))
+}
+
+fn job_time(layout: &Layout, stage: &Stage, directions: u64) -> Duration {
+    let benchmark = |&spec: &u32| {
+        let name = &layout.specs.get(spec as usize)?.benchmark;
+        layout.benchmarks.iter().find(|known| known.name == *name)
+    };
+    let (mut setup, mut cells) = (0, 0);
+    for benchmark in stage.specs.iter().filter_map(benchmark) {
+        setup = u64::from(benchmark.typical_setup_ms);
+        cells += u64::from(benchmark.typical_cell_ms) * directions;
+    }
+    Duration::from_millis(setup + cells)
+}
+
+/// The most endpoints that take turns on one GPU, host or network.
+fn crowding(layout: &Layout, stage: &Stage) -> u64 {
+    let mut users: HashMap<&str, u64> = HashMap::new();
+    for node in &layout.nodes {
+        let gpus = if stage.on_gpu { node.gpus() } else { &[] };
+        let host = node.inventory.as_ref().map_or("", |it| &it.boot_id);
+        let whole = [(stage.holds_host, host), (stage.holds_network, &node.name)];
+        for (_, name) in whole.into_iter().filter(|&(is_held, _)| is_held) {
+            *users.entry(name).or_default() += gpus.len().max(1) as u64;
+        }
+        for gpu in gpus {
+            *users.entry(&gpu.uuid).or_default() += 1;
+        }
+    }
+    // What is only presumed of an absent node has no name.
+    users.remove("");
+    users.into_values().max().unwrap_or(1)
+}
+
+#[cfg(test)]
+mod tests {
+    use fleetmark_proto::v1::{Node, Plan};
+
+    use super::*;
+    use crate::testing::{catalogue, fleet, plan_of};
+
+    /// With a set-up of 0.8 s, and 0.1 s a cell.
+    fn estimate(plan: Plan, nodes: Vec<Node>) -> Estimate {
+        let mut catalogue = catalogue(1);
+        for benchmark in &mut catalogue {
+            (benchmark.typical_setup_ms, benchmark.typical_cell_ms) = (800, 100);
+        }
+        Estimate::of(&layout::build(plan, nodes, catalogue).unwrap())
+    }
+
+    #[test]
+    fn pairs_side_by_side_cost_their_rounds_and_serial_ones_their_number() {
+        let expected = Estimate {
+            time: Duration::from_secs(7),
+            cells: 56,
+            bytes: 5600,
+        };
+        assert_eq!(estimate(plan_of("gpu.pair"), fleet(8, 1)), expected);
+        let serial = Plan {
+            pace: Pace::Serial.into(),
+            ..plan_of("gpu.pair")
+        };
+        assert_eq!(estimate(serial, fleet(8, 1)).time, Duration::from_secs(28));
+    }
+
+    #[test]
+    fn endpoints_that_share_a_gpu_or_hold_their_host_take_turns() {
+        let mut sharing = fleet(4, 1);
+        for node in &mut sharing {
+            node.inventory.as_mut().unwrap().gpus[0].uuid = "GPU-one".into();
+        }
+        assert_eq!(
+            estimate(plan_of("gpu.pair"), sharing).time,
+            Duration::from_secs(6)
+        );
+        let local = estimate(plan_of("host.local"), fleet(100, 8));
+        assert_eq!(local.time, Duration::from_millis(8 * 900));
+    }
+
+    #[test]
+    fn a_vast_fleet_is_bounded_by_its_coordinator() {
+        let pairings = 8 * 1024 * 1023 / 2 + 1024 * 28;
+        let vast = estimate(plan_of("gpu.pair"), fleet(1024, 8));
+        assert_eq!(vast.time, COORDINATION * pairings);
+    }
+}

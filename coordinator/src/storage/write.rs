@@ -1,0 +1,267 @@
+//! Writing. A run's coverage changes in the same transaction as its cells.
+
+use std::{
+    collections::{HashMap, hash_map},
+    path::Path,
+};
+
+use fleetmark_program::unix_ms;
+use fleetmark_proto::v1::{Layout, Run, RunState, Status};
+use fleetmark_results::{Batch, Entry};
+use prost::Message;
+use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior, params};
+
+use super::{
+    Store, StoreError,
+    schema::{self, StoredCell, StoredCells, StoredGroup},
+};
+use crate::scheduling::engine::Change;
+
+/// The memory for recognising notes that are stored already. Past it, some are stored twice.
+const KNOWN_NOTE_BYTES: usize = 16 << 20;
+
+/// The one writer of a database.
+pub struct Writer {
+    store: Store,
+    open_runs: HashMap<u32, OpenRun>,
+}
+
+/// A run that an earlier coordinator did not finish.
+pub struct Unfinished {
+    pub run: Run,
+    pub resumable: bool,
+    pub cancelled_for: Option<String>,
+}
+
+impl Writer {
+    /// Creates the database, or migrates it.
+    pub fn open(state: &Path) -> Result<Self, StoreError> {
+        let (mut store, _) = Store::open(state, OpenFlags::SQLITE_OPEN_CREATE)?;
+        // A rollback journal, since WAL does not work on NFS. The file shrinks as runs are deleted.
+        store.connection.execute_batch(
+            "PRAGMA auto_vacuum = FULL; PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL",
+        )?;
+        (schema::MIGRATIONS.to_latest(&mut store.connection)).map_err(StoreError::Migration)?;
+        Ok(Self {
+            store,
+            open_runs: HashMap::new(),
+        })
+    }
+
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
+    /// A number that no earlier coordinator on this database had.
+    pub fn next_epoch(&mut self) -> Result<u32, StoreError> {
+        let transaction = begin(&self.store)?;
+        let update = "UPDATE starts SET epoch = epoch + 1 RETURNING epoch";
+        let epoch = transaction.query_row(update, [], |row| row.get(0))?;
+        transaction.commit()?;
+        Ok(epoch)
+    }
+
+    pub fn unfinished(&self) -> Result<Vec<Unfinished>, StoreError> {
+        let select = "SELECT id, resumable, cancelled_for FROM runs WHERE NOT ended ORDER BY id";
+        let mut select = self.store.connection.prepare(select)?;
+        let rows = select.query_and_then([], |row| {
+            Ok(Unfinished {
+                run: self.store.run(row.get(0)?)?,
+                resumable: row.get(1)?,
+                cancelled_for: row.get(2)?,
+            })
+        })?;
+        rows.collect()
+    }
+
+    /// Queues a run, and gives it its id.
+    pub fn create(
+        &mut self,
+        mut run: Run,
+        layout: &Layout,
+        resumable: bool,
+    ) -> Result<Run, StoreError> {
+        let transaction = begin(&self.store)?;
+        let insert = "INSERT INTO runs (run, ended, resumable) VALUES (x'', 0, ?1) RETURNING id";
+        run.id = transaction.query_row(insert, [resumable], |row| row.get(0))?;
+        run.set_state(RunState::Queued);
+        run.submitted_ms = unix_ms();
+        save(&transaction, &run)?;
+        let insert = "INSERT INTO layouts VALUES (?1, ?2)";
+        transaction.execute(insert, params![run.id, layout.encode_to_vec()])?;
+        transaction.commit()?;
+        Ok(run)
+    }
+
+    /// Makes all of the changes or none. A run that has ended takes no more.
+    pub fn commit(&mut self, changes: Vec<(u32, Change)>) -> Result<(), StoreError> {
+        // If the commit fails, what these remember never happened.
+        let mut open_runs = std::mem::take(&mut self.open_runs);
+        let transaction = begin(&self.store)?;
+        for (id, change) in changes {
+            let open = match open_runs.entry(id) {
+                hash_map::Entry::Occupied(open) => open.into_mut(),
+                hash_map::Entry::Vacant(closed) => closed.insert(OpenRun::load(&self.store, id)?),
+            };
+            if !open.run.state().has_ended() {
+                open.apply(&transaction, change)?;
+            }
+        }
+        for open in open_runs.values() {
+            save(&transaction, &open.run)?;
+        }
+        transaction.commit()?;
+        open_runs.retain(|_, open| !open.run.state().has_ended());
+        self.open_runs = open_runs;
+        Ok(())
+    }
+}
+
+pub(super) fn begin(store: &Store) -> rusqlite::Result<Transaction<'_>> {
+    Transaction::new_unchecked(&store.connection, TransactionBehavior::Immediate)
+}
+
+fn save(connection: &Connection, run: &Run) -> rusqlite::Result<usize> {
+    let mut update =
+        connection.prepare_cached("UPDATE runs SET run = ?2, ended = ?3 WHERE id = ?1")?;
+    update.execute(params![
+        run.id,
+        run.encode_to_vec(),
+        run.state().has_ended()
+    ])
+}
+
+struct OpenRun {
+    run: Run,
+    last_batch: u64,
+    last_note: u64,
+    last_profile: u64,
+    known_notes: HashMap<Vec<u8>, u64>,
+    known_note_bytes: usize,
+}
+
+impl OpenRun {
+    fn load(store: &Store, id: u32) -> Result<Self, StoreError> {
+        let last = |table: &str| -> rusqlite::Result<u64> {
+            let select = format!("SELECT max(key) FROM {table} WHERE key BETWEEN ?1 AND ?2");
+            let range = [0, schema::LAST_NUMBER].map(|number| schema::key(id, number));
+            let key: Option<i64> = store
+                .connection
+                .query_row(&select, range, |row| row.get(0))?;
+            Ok(key.map_or(0, schema::number))
+        };
+        Ok(Self {
+            run: store.run(id)?,
+            last_batch: last("batches")?,
+            last_note: last("notes")?,
+            last_profile: last("profiles")?,
+            known_notes: HashMap::new(),
+            known_note_bytes: 0,
+        })
+    }
+
+    fn apply(&mut self, connection: &Connection, change: Change) -> rusqlite::Result<()> {
+        match change {
+            Change::Cells(batch) => self.insert(connection, batch)?,
+            Change::Profile(profile) => {
+                self.last_profile += 1;
+                let key = schema::key(self.run.id, self.last_profile);
+                connection.execute(
+                    "INSERT INTO profiles VALUES (?1, ?2)",
+                    params![key, profile.encode_to_vec()],
+                )?;
+            }
+            Change::Layout(layout) => {
+                let update = "UPDATE layouts SET layout = ?2 WHERE run = ?1";
+                connection.execute(update, params![self.run.id, layout.encode_to_vec()])?;
+            }
+            Change::Verdict(verdict) => {
+                let insert = "INSERT OR REPLACE INTO verdicts VALUES (?1, ?2)";
+                connection.execute(insert, params![self.run.id, verdict.encode_to_vec()])?;
+                self.run.findings = verdict.findings.len() as u32;
+            }
+            Change::State(state, reason) => {
+                self.run.set_state(state);
+                self.run.reason = reason;
+                if state == RunState::Running && self.run.started_ms == 0 {
+                    self.run.started_ms = unix_ms();
+                } else if state.has_ended() {
+                    self.run.ended_ms = unix_ms();
+                }
+            }
+            Change::Cancelling(reason) => {
+                let update = "UPDATE runs SET cancelled_for = ?2 WHERE id = ?1";
+                connection.execute(update, params![self.run.id, reason])?;
+                self.run.reason = reason;
+            }
+        }
+        Ok(())
+    }
+
+    fn insert(&mut self, connection: &Connection, batch: Batch) -> rusqlite::Result<()> {
+        let coverage = self.run.coverage.get_or_insert_default();
+        let is_partial = batch.is_partial();
+        for cell in batch.cells.iter().filter(|_| batch.retest == 0) {
+            coverage.partial += u64::from(is_partial && cell.measurement.status() == Status::Ok);
+            *coverage.of(cell.measurement.status()) += 1;
+            coverage.excused += u64::from(batch.excused);
+        }
+        let stored = StoredCells {
+            cells: (batch.cells.into_iter())
+                .map(|cell| self.pack(connection, cell))
+                .collect::<Result<_, _>>()?,
+            shared: batch.shared,
+            excused: batch.excused,
+            retest: batch.retest,
+            group: self.note(connection, batch.group.as_deref().map(StoredGroup::new))?,
+        };
+        self.last_batch += 1;
+        let mut insert =
+            connection.prepare_cached("INSERT INTO batches VALUES (?1, ?2, ?3, ?4, ?5)")?;
+        insert.execute(params![
+            schema::key(self.run.id, self.last_batch),
+            batch.stage as u32,
+            batch.places.0.code(),
+            batch.places.1.code(),
+            stored.encode_to_vec(),
+        ])?;
+        Ok(())
+    }
+
+    fn pack(&mut self, connection: &Connection, cell: Entry) -> rusqlite::Result<StoredCell> {
+        let mut rest = cell.measurement;
+        Ok(StoredCell {
+            spec: cell.spec,
+            reversed: cell.reversed,
+            value: rest.value.take(),
+            stats: rest.stats.take(),
+            metrics: rest.metrics.values_mut().map(std::mem::take).collect(),
+            from: self.note(connection, rest.from.take())?,
+            to: self.note(connection, rest.to.take())?,
+            note: self.note(connection, Some(rest))?,
+        })
+    }
+
+    fn note(
+        &mut self,
+        connection: &Connection,
+        note: Option<impl Message>,
+    ) -> rusqlite::Result<u64> {
+        let Some(note) = note.map(|note| note.encode_to_vec()) else {
+            return Ok(0);
+        };
+        if let Some(&number) = self.known_notes.get(&note) {
+            return Ok(number);
+        }
+        self.last_note += 1;
+        let mut insert = connection.prepare_cached("INSERT INTO notes VALUES (?1, ?2)")?;
+        insert.execute(params![schema::key(self.run.id, self.last_note), note])?;
+        if self.known_note_bytes > KNOWN_NOTE_BYTES {
+            self.known_notes.clear();
+            self.known_note_bytes = 0;
+        }
+        self.known_note_bytes += note.len() + size_of::<(Vec<u8>, u64)>();
+        self.known_notes.insert(note, self.last_note);
+        Ok(self.last_note)
+    }
+}

@@ -1,0 +1,195 @@
+//! The catalogue's `memory` family.
+
+use super::{Host, cells};
+use crate::contract::{Benchmark, Parameter, Scope, Setup, Survey, Sweep};
+
+pub(crate) static BENCHMARKS: &[&Benchmark] = &[
+    &ALLOC,
+    &FREE,
+    &H2H,
+    &H2D,
+    &D2H,
+    &D2H_ALLOC,
+    &H2D_TWO_WAY,
+    &D2H_TWO_WAY,
+    &H2D_KERNEL,
+    &D2H_KERNEL,
+    &LATENCY,
+    &D2D,
+    &P2P,
+];
+
+/// All but `p2p` share one job for each GPU, which holds the host if any of them does.
+const SHARED: Setup = Setup {
+    name: "memory",
+    scope: Scope::Local,
+    on_gpu: true,
+    holds_host: true,
+    holds_network: false,
+    typical_setup_ms: 600,
+    typical_cell_ms: 200,
+    hooks: None,
+    check: Survey::require_gpu,
+    run: |job, context| cells::run(job, context, BENCHMARKS),
+};
+
+static NEEDS_GPU: Setup = SHARED;
+
+static MAY_LACK_GPU: Setup = Setup {
+    check: |_| Ok(()),
+    ..SHARED
+};
+
+static INSIDE_GPU: Setup = Setup {
+    holds_host: false,
+    ..SHARED
+};
+
+static BETWEEN_GPUS: Setup = Setup {
+    name: "memory-p2p",
+    scope: Scope::PairInNode,
+    run: |job, context| cells::run_pair(job, context, BENCHMARKS),
+    ..SHARED
+};
+
+const KINDS: &[&str] = &[
+    Host::Heap.name(),
+    Host::Pageable.name(),
+    Host::Pinned.name(),
+    Host::PinnedPool.name(),
+];
+
+const HOST: Parameter = Parameter::choice("host", KINDS, KINDS).help("The kind of host memory");
+
+const PINNED_HOST: Parameter = Parameter {
+    help: "The kind of host memory; only the pinned kinds can be measured",
+    defaults: &[Host::Pinned.name()],
+    ..HOST
+};
+
+const SIZE: Parameter = Parameter::size(
+    1..=1 << 40,
+    &["1024", "512000", "1048576", "524288000", "1073741824"],
+)
+.help("The bytes of one operation");
+
+const TIME_LIMIT: Parameter = Parameter::count("time_limit_ms", 1..=600_000, &["50"])
+    .help("How long to sample by each clock");
+
+/// Far above any L2 cache, yet pinned in a fraction of a second.
+const DEFAULT_PLAN_SIZE: Sweep = ("size", &["268435456"]);
+const DEFAULT_PLAN_COPY: &[Sweep] = &[("host", &[Host::Pinned.name()]), DEFAULT_PLAN_SIZE];
+
+const GPU_COPY: Benchmark = Benchmark {
+    headline: "median, by the GPU's clock",
+    parameters: &[HOST, SIZE, TIME_LIMIT],
+    ..Benchmark::bandwidth(&NEEDS_GPU)
+};
+
+const PINNED_COPY: Benchmark = Benchmark {
+    parameters: &[PINNED_HOST, SIZE, TIME_LIMIT],
+    ..GPU_COPY
+};
+
+const HOST_WORK: Benchmark = Benchmark {
+    headline: "median, by the host's clock",
+    setup: &MAY_LACK_GPU,
+    without_gpu: Some(("host", &[Host::Heap.name(), Host::Pageable.name()])),
+    ..GPU_COPY
+};
+
+const HOST_CALL: Benchmark = Benchmark {
+    headline: HOST_WORK.headline,
+    parameters: HOST_WORK.parameters,
+    without_gpu: HOST_WORK.without_gpu,
+    ..Benchmark::latency(&MAY_LACK_GPU)
+};
+
+pub(super) static ALLOC: Benchmark = Benchmark {
+    name: "memory.alloc",
+    summary: "Allocating host memory, without touching it",
+    ..HOST_CALL
+};
+
+pub(super) static FREE: Benchmark = Benchmark {
+    name: "memory.free",
+    summary: "Freeing host memory that has been touched",
+    ..HOST_CALL
+};
+
+pub(super) static H2H: Benchmark = Benchmark {
+    name: "memory.h2h",
+    summary: "Copies inside host memory, by one core",
+    in_default_plan: Some(&[("host", &[Host::Pageable.name()]), ("size", &["134217728"])]),
+    ..HOST_WORK
+};
+
+pub(super) static H2D: Benchmark = Benchmark {
+    name: "memory.h2d",
+    summary: "Copies from the host to a GPU",
+    in_default_plan: Some(DEFAULT_PLAN_COPY),
+    ..GPU_COPY
+};
+
+pub(super) static D2H: Benchmark = Benchmark {
+    name: "memory.d2h",
+    summary: "Copies from a GPU to the host",
+    in_default_plan: Some(DEFAULT_PLAN_COPY),
+    ..GPU_COPY
+};
+
+pub(super) static D2H_ALLOC: Benchmark = Benchmark {
+    name: "memory.d2h-alloc",
+    summary: "Copies from a GPU to the host, with the allocation of their destination",
+    headline: HOST_WORK.headline,
+    ..GPU_COPY
+};
+
+pub(super) static H2D_TWO_WAY: Benchmark = Benchmark {
+    name: "memory.h2d-two-way",
+    summary: "Copies from the host to a GPU, while others run the other way",
+    ..PINNED_COPY
+};
+
+pub(super) static D2H_TWO_WAY: Benchmark = Benchmark {
+    name: "memory.d2h-two-way",
+    summary: "Copies from a GPU to the host, while others run the other way",
+    ..PINNED_COPY
+};
+
+pub(super) static H2D_KERNEL: Benchmark = Benchmark {
+    name: "memory.h2d-kernel",
+    summary: "Copies from the host to a GPU, by a kernel",
+    ..PINNED_COPY
+};
+
+pub(super) static D2H_KERNEL: Benchmark = Benchmark {
+    name: "memory.d2h-kernel",
+    summary: "Copies from a GPU to the host, by a kernel",
+    ..PINNED_COPY
+};
+
+pub(super) static LATENCY: Benchmark = Benchmark {
+    name: "memory.latency",
+    summary: "One load by a GPU from host memory",
+    headline: GPU_COPY.headline,
+    parameters: &[PINNED_HOST, TIME_LIMIT],
+    ..Benchmark::latency(&NEEDS_GPU)
+};
+
+pub(super) static D2D: Benchmark = Benchmark {
+    name: "memory.d2d",
+    summary: "Copies inside a GPU, with each byte counted once",
+    setup: &INSIDE_GPU,
+    parameters: &[SIZE, TIME_LIMIT],
+    in_default_plan: Some(&[DEFAULT_PLAN_SIZE]),
+    ..GPU_COPY
+};
+
+pub(super) static P2P: Benchmark = Benchmark {
+    name: "memory.p2p",
+    summary: "Copies from one of a node's GPUs to another",
+    setup: &BETWEEN_GPUS,
+    parameters: &[SIZE, TIME_LIMIT],
+    ..GPU_COPY
+};

@@ -1,0 +1,99 @@
+//! What a heatmap's rows and columns stand for: GPUs, nodes, or blocks of them.
+
+use fleetmark_proto::v1::{Benchmark, Layout, Scope};
+use fleetmark_results::{Place, words};
+
+use crate::Screen;
+
+/// The indent, and the space after a row's label.
+pub const MARGIN: usize = 3;
+/// A fleet with more GPUs than this is drawn node by node.
+const MAX_GPUS: usize = 32;
+const MAX_LINES: usize = 64;
+const MAX_LABEL: usize = 24;
+
+pub struct Axis {
+    /// Each node's first slot, and then the number of slots.
+    starts: Vec<usize>,
+    pub per_gpu: bool,
+    /// Whether a slot stands for several GPUs.
+    pub merges_gpus: bool,
+    /// Whether a slot stands for the GPU of one number in every node.
+    pub merges_nodes: bool,
+    /// The slots in a block.
+    pub block_size: usize,
+    /// The name of each block's first slot.
+    pub labels: Vec<String>,
+}
+
+impl Axis {
+    pub fn new(screen: Screen, layout: &Layout, benchmark: &Benchmark) -> Self {
+        let (mut nodes, on_gpu) = (&layout.nodes[..], benchmark.on_gpu);
+        // With no cells between nodes, the fleet is drawn as its largest node.
+        let merges_nodes = benchmark.scope() == Scope::PairInNode && nodes.len() > 1;
+        if merges_nodes && let Some(largest) = nodes.iter().max_by_key(|node| node.gpus().len()) {
+            nodes = std::slice::from_ref(largest);
+        }
+        let endpoints: usize = nodes.iter().map(|node| node.gpus().len().max(1)).sum();
+        let per_gpu = on_gpu && (nodes.len() == 1 || endpoints <= MAX_GPUS);
+        let (mut starts, mut names) = (vec![0], Vec::new());
+        for node in nodes {
+            match node.gpus().len() {
+                gpus @ 1.. if per_gpu => {
+                    let node = if merges_nodes { "*" } else { &node.name };
+                    names.extend((0..gpus).map(|gpu| format!("{node}:{gpu}")));
+                }
+                _ => names.push(node.name.clone()),
+            }
+            starts.push(names.len());
+        }
+        let label = |name: &String| words::excerpt(name, MAX_LABEL);
+        let names: Vec<_> = names.iter().map(label).collect();
+        // Colour fits two rows on a line.
+        let rows = MAX_LINES * if screen.colour { 2 } else { 1 };
+        let room = screen.width.saturating_sub(MARGIN + widest(&names));
+        let block_size = names.len().div_ceil(room.clamp(8, rows)).max(1);
+        Self {
+            starts,
+            per_gpu,
+            merges_gpus: on_gpu && !per_gpu && endpoints > nodes.len(),
+            merges_nodes,
+            block_size,
+            labels: names.into_iter().step_by(block_size).collect(),
+        }
+    }
+
+    /// The number of blocks.
+    pub fn len(&self) -> usize {
+        self.labels.len()
+    }
+
+    /// The block of an endpoint, unless its node has no such GPU.
+    pub fn block(&self, place: Place) -> Option<usize> {
+        let node = if self.merges_nodes { 0 } else { place.node() };
+        let slot = self.starts[node] + place.gpu().filter(|_| self.per_gpu).unwrap_or(0);
+        (slot < self.starts[node + 1]).then_some(slot / self.block_size)
+    }
+
+    /// The labels without the start that they share, keeping numbers and words whole.
+    pub fn short_labels(&self) -> Vec<String> {
+        let first = self.labels.first().map_or("", String::as_str);
+        let ends = first.char_indices().skip(1).filter(|&(end, next)| {
+            let last = first[..end].chars().next_back().unwrap_or_default();
+            !last.is_alphanumeric() || (last.is_alphabetic() && next.is_numeric())
+        });
+        let is_shared = |end: &usize| {
+            let shares = |label: &String| label.len() > *end && label.starts_with(&first[..*end]);
+            self.labels.iter().all(shares)
+        };
+        let cut = ends.map(|(end, _)| end).take_while(is_shared).last();
+        let shorten = |label: &String| label[cut.unwrap_or(0)..].to_owned();
+        self.labels.iter().map(shorten).collect()
+    }
+}
+
+/// The width of the widest text.
+pub fn widest(texts: &[String]) -> usize {
+    let widths = texts.iter().map(|text| text.chars().count());
+    widths.max().unwrap_or(0)
+}

@@ -1,0 +1,68 @@
+//! Generates docs/run.schema.json.
+
+use schemars::{JsonSchema, generate::SchemaSettings};
+use serde_json::Value;
+
+use super::{Benchmark, Cell, FORMAT_VERSION, Finding, Node, Run};
+use crate::profile::KernelTable;
+
+/// A run with its results. Fields and words may be added within a format version.
+#[derive(JsonSchema)]
+#[schemars(title = "A Fleetmark run")]
+#[expect(dead_code, reason = "the document is streamed, and never built")]
+struct Document<'a> {
+    #[schemars(extend("const" = FORMAT_VERSION))]
+    format_version: u32,
+    run: Run,
+    notes: Vec<String>,
+    /// The worst first.
+    findings: Vec<Finding>,
+    nodes: Vec<Node>,
+    benchmarks: Vec<Benchmark>,
+    /// One row for each planned cell that has ended.
+    results: Vec<Cell>,
+    /// What the diagnosis measured again.
+    retests: Vec<Cell>,
+    /// Null unless the run was profiled.
+    profile: Option<KernelTable<'a>>,
+}
+
+/// Fields that the first release did not write. Its exports are valid too.
+const ADDED: [(&str, &str); 12] = [
+    ("Node", "leaves"),
+    ("Nic", "new_errors"),
+    ("Nic", "is_virtual"),
+    ("Cell", "atomics_by"),
+    ("Cell", "members"),
+    ("Cell", "left_out"),
+    ("Cell", "algorithm"),
+    ("Cell", "nics"),
+    ("Cell", "fell_back"),
+    ("Coverage", "partial"),
+    ("Benchmark", "quantity"),
+    ("Parameter", "role"),
+];
+
+pub fn of_run() -> Value {
+    let settings = SchemaSettings::draft2020_12().for_serialize();
+    let generator = settings.into_generator();
+    let mut schema = generator.into_root_schema_for::<Document>().to_value();
+    for (object, field) in ADDED {
+        let required = schema["$defs"][object]["required"].as_array_mut();
+        required.unwrap().retain(|name| name != field);
+    }
+    schema
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../docs/run.schema.json");
+    let current = format!("{:#}\n", of_run());
+    if std::env::var_os("UPDATE_SCHEMA").is_some() {
+        std::fs::write(path, &current).unwrap();
+    }
+    assert!(
+        std::fs::read_to_string(path).unwrap() == current,
+        "run: UPDATE_SCHEMA=1 cargo test --workspace published_schema"
+    );
+}
