@@ -7,13 +7,16 @@ use fleetmark_kernels::{
     catalogue::BENCHMARKS,
     checks::{Check, Status},
     inventory::{Gpu, Inventory, Nic, PcieLink},
-    job::{Cell, Group, Job, Site, Stop},
+    job::{Cell, Group, Job, Site, Stop, World},
     measurement::{End, GpuConditions, KernelLaunch, KernelTotals, Miss, Outcome, Profile},
     stats::Stats,
 };
-use fleetmark_proto::v1;
+use fleetmark_proto::{CELL_IDS_A_ROUND, v1};
 
 use crate::text::reason;
+
+/// For one member. It is twice what a coordinator sends.
+const MAX_WORLD_CELLS: usize = 1 << 15;
 
 /// The benchmarks that this agent advertises.
 pub fn catalogue() -> Vec<v1::Benchmark> {
@@ -87,6 +90,7 @@ pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
         }),
         without_gpu: benchmark.without_gpu.as_ref().map(sweep),
         rails_add_up: benchmark.rails_add_up,
+        can_scan: benchmark.can_scan,
         quantity: i32::from(match benchmark.quantity {
             Quantity::Latency => v1::Quantity::Latency,
             Quantity::Bandwidth => v1::Quantity::Bandwidth,
@@ -197,13 +201,27 @@ pub fn job(start: v1::Start, site: Site) -> Result<Job, String> {
             from_rank,
         })
     };
+    let own = rank(start.seat.unwrap_or_default().rank)?;
+    let cells: Vec<Cell> = (start.cells.into_iter().map(cell)).collect::<Result<_, _>>()?;
+    let world = |world: v1::World| -> Result<World, String> {
+        let partner = |&it: &u32| rank(it).map(|it| (it != own).then_some(it));
+        Ok(World {
+            partners: world
+                .partners
+                .iter()
+                .map(partner)
+                .collect::<Result<_, _>>()?,
+            shares_gpus: world.shares_gpus,
+        })
+    };
+    let world = start.world.map(world).transpose()?;
     Ok(Job {
-        rank: rank(start.seat.unwrap_or_default().rank)?,
-        cells: start
-            .cells
-            .into_iter()
-            .map(cell)
-            .collect::<Result<_, _>>()?,
+        rank: own,
+        cells: match &world {
+            Some(world) => with_each_partner(&cells, own, world)?,
+            None => cells,
+        },
+        world,
         nodes: start.nodes,
         gpu_uuid: Some(start.gpu_uuid).filter(|uuid| !uuid.is_empty()),
         timeout: Duration::from_millis(start.timeout_ms.into()),
@@ -212,6 +230,28 @@ pub fn job(start: v1::Start, site: Site) -> Result<Job, String> {
         failed_ways: start.failed_ways,
         group,
     })
+}
+
+/// A pairing's cells again for each round in which `rank` has a partner.
+fn with_each_partner(cells: &[Cell], rank: usize, world: &World) -> Result<Vec<Cell>, String> {
+    let count = world.partners.iter().flatten().count() * cells.len();
+    let is_of_a_pair = |cell: &Cell| cell.id < CELL_IDS_A_ROUND && cell.from_rank < 2;
+    if count.max(world.partners.len()) > MAX_WORLD_CELLS || !cells.iter().all(is_of_a_pair) {
+        return Err(format!(
+            "the coordinator sent a world of more than {MAX_WORLD_CELLS} cells or rounds, or with \
+             a cell that is no pairing's"
+        ));
+    }
+    let mut all = Vec::new();
+    for (round, partner) in (0..).zip(&world.partners) {
+        let Some(partner) = *partner else { continue };
+        all.extend(cells.iter().map(|cell| Cell {
+            id: round * CELL_IDS_A_ROUND + cell.id,
+            from_rank: [rank.min(partner), rank.max(partner)][cell.from_rank],
+            ..cell.clone()
+        }));
+    }
+    Ok(all)
 }
 
 pub fn cause(stop: &Stop) -> v1::Cause {

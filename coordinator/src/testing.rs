@@ -46,6 +46,7 @@ pub fn catalogue(specs: usize) -> Vec<Benchmark> {
         on_gpu: name != "net.pair",
         holds_network: name == "net.pair",
         holds_host: name == "host.local",
+        can_scan: name == "gpu.pair",
         parameters: vec![Parameter {
             name: "op".into(),
             kind: ParameterKind::Count.into(),

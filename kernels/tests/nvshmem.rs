@@ -60,6 +60,7 @@ fn job(rank: usize, gpu_uuid: Option<String>) -> Job {
         profile: false,
         failed_ways: Vec::new(),
         group: None,
+        world: None,
         gpu_uuid,
         cells: every_cell(),
         timeout: TIMEOUT,

@@ -20,11 +20,17 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
     if label.chars().count() > MAX_LABEL_CHARS || label.contains(char::is_control) {
         return Err(PlanError::Label(MAX_LABEL_CHARS));
     }
-    Pace::try_from(plan.pace).map_err(|_| PlanError::UnknownChoice("pace"))?;
+    let pace = Pace::try_from(plan.pace).map_err(|_| PlanError::UnknownChoice("pace"))?;
     let pattern =
         Pattern::try_from(plan.pattern).map_err(|_| PlanError::UnknownChoice("pattern"))?;
     if (pattern == Pattern::Listed) == plan.pairs.is_empty() {
         return Err(PlanError::PairList);
+    }
+    if plan.scan && !matches!(pattern, Pattern::All | Pattern::Full) {
+        return Err(PlanError::ScanOfFewPairs);
+    }
+    if plan.scan && pace != Pace::Eager {
+        return Err(PlanError::ScanWithPace);
     }
     for (name, value) in &plan.env {
         tuning::check(name, value).map_err(PlanError::Variable)?;

@@ -42,6 +42,16 @@ impl Job {
         }
     }
 
+    /// The set-up that several pairings share, all of which have the cells that `pairing` has left.
+    pub fn world(nodes: Vec<usize>, pairing: &Self) -> Self {
+        Self {
+            members: Members::new(nodes),
+            is_group: false,
+            remaining: pairing.remaining.clone(),
+            history: History::default(),
+        }
+    }
+
     pub fn is_group(&self) -> bool {
         self.is_group
     }

@@ -76,6 +76,10 @@ pub enum PlanError {
     UnknownScope(String),
     #[error("a list of pairs needs the listed pattern, and that pattern needs at least one pair")]
     PairList,
+    #[error("--scan needs --pairs all or full: with fewer pairs it would save no time")]
+    ScanOfFewPairs,
+    #[error("--scan has rounds of its own, so it cannot be used with --lockstep or --serial")]
+    ScanWithPace,
     #[error("a pair needs two ends")]
     PairWithoutEnd,
     #[error("{0} cannot be paired with itself")]

@@ -36,6 +36,10 @@ pub const MAX_REASON_BYTES: usize = 4 << 10;
 /// A stream is given up after this many heartbeat periods of silence.
 pub const SILENT_HEARTBEATS: u32 = 5;
 
+/// In a world, the ids of each round's cells start this much after those of the round before.
+#[doc(hidden)]
+pub const CELL_IDS_A_ROUND: u32 = 1 << 16;
+
 /// A worker's warning, which the diagnosis looks for.
 #[doc(hidden)]
 pub const IBGDA_DID_NOT_START: &str = "IBGDA is turned on, but NVSHMEM fell back to the CPU proxy: \

@@ -78,9 +78,28 @@ pub struct Path {
     pub atomics_by: String,
     /// Agents took turns at one host or GPU, so the value says nothing of the hardware.
     pub is_contended: bool,
+    /// On the network a quiet takes longer the more PEs there are. This is the size of a scan's
+    /// world, rounded up to a power of two, and 0 for any other cell.
+    pub world: u32,
 }
 
 impl Path {
+    /// Whether the two differ at most in their worlds.
+    pub fn has_route_of(&self, other: &Self) -> bool {
+        (&self.name, &self.atomics_by, self.is_contended)
+            == (&other.name, &other.atomics_by, other.is_contended)
+    }
+
+    /// Among `paths`: those with this route in larger worlds, which are no faster.
+    pub fn in_larger_worlds(&self, paths: &[Self]) -> Vec<u8> {
+        let is_larger = |it: &Self| it.world > self.world && it.has_route_of(self);
+        let numbered = (0..=u8::MAX).zip(paths);
+        numbered
+            .filter(|it| is_larger(it.1))
+            .map(|it| it.0)
+            .collect()
+    }
+
     /// Whether it goes through the network, where it has a transport.
     pub fn is_networked(&self) -> bool {
         !["", "direct", "same-gpu", "loopback"].contains(&self.name.as_str())

@@ -57,7 +57,10 @@ impl<W: Workers> Agent<W> {
         let (event_sender, events) = mpsc::unbounded_channel();
         Self {
             jobs,
-            hello,
+            hello: Hello {
+                takes_worlds: true,
+                ..hello
+            },
             link: None,
             workers,
             orders: HashMap::new(),

@@ -42,7 +42,7 @@ pub fn serve(mut parent: Parent) -> io::Result<()> {
         assignment = parent.receive()?;
         let _ = set_name(NAME);
     }
-    let lifetime = assignment.job.timeout + OVERTIME;
+    let lifetime = assignment.job.lifetime() + OVERTIME;
     thread::spawn(move || {
         thread::sleep(lifetime);
         die()

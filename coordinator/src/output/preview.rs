@@ -36,7 +36,7 @@ pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
     )?;
     summary::write_notes(out, Screen::PLAIN, layout)?;
     for (index, stage) in layout.stages.iter().enumerate() {
-        let schedule = Schedule::new(layout, stage);
+        let schedule = schedule(layout, stage);
         let jobs = counted(schedule.jobs(), "job");
         let rounds = counted(schedule.rounds().into(), "round");
         writeln!(out, "\nStage {}: {jobs} in {rounds}", index + 1)?;
@@ -60,14 +60,23 @@ pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
         let rounds = schedule.rounds() as usize;
         write_rest(out, rounds, SHOWN_ROUNDS as usize, "more round")?;
     }
-    let Estimate { time, cells, bytes } = Estimate::of(layout);
+    let estimate @ Estimate { time, cells, bytes } = Estimate::of(layout);
     writeln!(
         out,
         "\nEstimate, for healthy hardware and default sizes: {} in about {}, and up to {} on disk.",
         counted(cells, "cell"),
         words::duration(time),
         ByteSize(bytes)
-    )
+    )?;
+    estimate.with_scan(layout).map_or(Ok(()), |time| {
+        let time = words::duration(time);
+        writeln!(out, "With --scan, the same cells would take about {time}.")
+    })
+}
+
+/// A scan's jobs are its worlds.
+fn schedule(layout: &Layout, stage: &Stage) -> Schedule {
+    Schedule::of_scan(layout, stage).unwrap_or_else(|| Schedule::new(layout, stage))
 }
 
 fn write_rest(out: &mut dyn Write, all: usize, shown: usize, noun: &str) -> io::Result<()> {
@@ -94,7 +103,7 @@ struct Rounds<'a>(&'a Layout, &'a Stage);
 
 impl Serialize for Rounds<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let schedule = Schedule::new(self.0, self.1);
+        let schedule = schedule(self.0, self.1);
         let jobs = |round| -> Vec<Vec<json::Endpoint>> {
             let ends = |members: Vec<_>| members.into_iter().map(From::from).collect();
             schedule.round(round).map(ends).collect()
@@ -107,7 +116,7 @@ pub fn write_json(out: &mut dyn Write, layout: &Layout) -> anyhow::Result<()> {
     let spec = |spec: &Spec| json::Spec::new(&specs::describe(layout, &spec.benchmark), spec);
     let stages = layout.stages.iter().map(|stage| StageJson {
         specs: specs_of(layout, stage).map(spec).collect(),
-        jobs: Schedule::new(layout, stage).jobs(),
+        jobs: schedule(layout, stage).jobs(),
         rounds: Rounds(layout, stage),
     });
     let Estimate { time, cells, bytes } = Estimate::of(layout);

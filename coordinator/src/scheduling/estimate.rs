@@ -11,8 +11,16 @@ pub const BYTES_A_CELL: u64 = 100;
 /// The coordinator's own work for one job, which bounds a very large fleet.
 const COORDINATION: Duration = Duration::from_micros(300);
 
+/// The same in a scan, for each cell.
+const COORDINATION_A_CELL: Duration = Duration::from_micros(4);
+/// The share of a pairing's set-up that each further member of a world adds: on one GPU, 2 PEs
+/// start in 0.36 s and 16 in 2.24 s. Members with a GPU each should take less.
+const SETUP_A_MEMBER: f64 = 0.25;
+/// A scan is suggested where it takes at most half the time, and saves this much.
+const WORTH_A_SCAN: Duration = Duration::from_secs(30);
+
 /// For a healthy fleet, with the benchmarks' default sizes and iterations.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub time: Duration,
     pub cells: u64,
@@ -22,29 +30,67 @@ pub struct Estimate {
 impl Estimate {
     pub fn of(layout: &Layout) -> Self {
         let cells = layout::planned_cells(layout);
-        let times = layout.stages.iter().map(|stage| stage_time(layout, stage));
         Self {
-            time: times.fold(Duration::ZERO, Duration::saturating_add),
+            time: run_time(layout, layout.plan().scan),
             cells,
             bytes: cells.saturating_mul(BYTES_A_CELL),
         }
     }
+
+    /// The time with `--scan`, if that is much less.
+    pub fn with_scan(&self, layout: &Layout) -> Option<Duration> {
+        Some(run_time(layout, true)).filter(|&it| it.max(WORTH_A_SCAN) + it <= self.time)
+    }
+}
+
+fn run_time(layout: &Layout, is_scan: bool) -> Duration {
+    let time = |stage| {
+        let worlds = is_scan
+            .then(|| Schedule::of_worlds(layout, stage))
+            .flatten();
+        worlds.map_or_else(
+            || stage_time(layout, stage),
+            |it| scan_time(layout, stage, &it),
+        )
+    };
+    (layout.stages.iter().map(time)).fold(Duration::ZERO, Duration::saturating_add)
+}
+
+fn times(each: Duration, count: u64) -> Duration {
+    each.saturating_mul(count.try_into().unwrap_or(u32::MAX))
 }
 
 fn stage_time(layout: &Layout, stage: &Stage) -> Duration {
     let schedule = Schedule::new(layout, stage);
     let jobs = schedule.jobs();
-    let in_a_row = match layout.plan().pace() {
-        Pace::Serial => jobs,
-        _ => jobs.min(u64::from(schedule.rounds()) * crowding(layout, stage)),
-    };
-    let times =
-        |each: Duration, count: u64| each.saturating_mul(count.try_into().unwrap_or(u32::MAX));
     let directions = schedule.cells_per_spec().div_ceil(jobs.max(1));
-    times(job_time(layout, stage, directions), in_a_row).max(times(COORDINATION, jobs))
+    let [setup, cells] = job_times(layout, stage);
+    let job = setup + times(cells, directions);
+    times(job, in_a_row(layout, stage, &schedule)).max(times(COORDINATION, jobs))
 }
 
-fn job_time(layout: &Layout, stage: &Stage, directions: u64) -> Duration {
+/// The pairs take as many turns as without a scan, and only the worlds have a set-up.
+fn scan_time(layout: &Layout, stage: &Stage, worlds: &Schedule) -> Duration {
+    let pairs = Schedule::new(layout, stage);
+    let [setup, cells] = job_times(layout, stage);
+    let size = worlds.round(0).map(|it| it.len()).max().unwrap_or(0);
+    let setup = setup.mul_f64(1.0 + SETUP_A_MEMBER * size.saturating_sub(2) as f64);
+    let measuring = times(2 * cells, in_a_row(layout, stage, &pairs));
+    let coordination = times(COORDINATION_A_CELL, stage.specs.len() as u64);
+    (times(setup, in_a_row(layout, stage, worlds)).saturating_add(measuring))
+        .max(times(coordination, pairs.cells_per_spec()))
+}
+
+/// How many jobs run one after the other.
+fn in_a_row(layout: &Layout, stage: &Stage, schedule: &Schedule) -> u64 {
+    match layout.plan().pace() {
+        Pace::Serial => schedule.jobs(),
+        _ => (schedule.jobs()).min(u64::from(schedule.rounds()) * crowding(layout, stage)),
+    }
+}
+
+/// A job's set-up, and its cells in one direction.
+fn job_times(layout: &Layout, stage: &Stage) -> [Duration; 2] {
     let benchmark = |&spec: &u32| {
         let name = &layout.specs.get(spec as usize)?.benchmark;
         layout.benchmarks.iter().find(|known| known.name == *name)
@@ -52,9 +98,9 @@ fn job_time(layout: &Layout, stage: &Stage, directions: u64) -> Duration {
     let (mut setup, mut cells) = (0, 0);
     for benchmark in stage.specs.iter().filter_map(benchmark) {
         setup = u64::from(benchmark.typical_setup_ms);
-        cells += u64::from(benchmark.typical_cell_ms) * directions;
+        cells += u64::from(benchmark.typical_cell_ms);
     }
-    Duration::from_millis(setup + cells)
+    [setup, cells].map(Duration::from_millis)
 }
 
 /// The most endpoints that take turns on one GPU, host or network.

@@ -8,7 +8,10 @@ use fleetmark_proto::v1::{
 };
 use fleetmark_results::{Grouping, MAX_MEMBERS};
 
-use crate::scheduling::{rounds::Schedule, topology::Topology};
+use crate::scheduling::{
+    rounds::{MAX_SCANNED_SPECS, Schedule},
+    topology::Topology,
+};
 
 /// A run of more would fill a disk of half a terabyte.
 const MAX_CELLS: u64 = 1 << 32;
@@ -176,6 +179,13 @@ pub fn notes(layout: &Layout) -> Vec<String> {
     if let missing @ 1.. = missing_agents(layout) {
         notes.push(format!(
             "{missing} of the agents waited for did not come; list them all with --nodes to see which"
+        ));
+    }
+    let is_scanned = |stage| Schedule::of_worlds(layout, stage).is_some();
+    if layout.plan().scan && !layout.stages.iter().any(is_scanned) {
+        notes.push(format!(
+            "--scan changes nothing here: it needs an NVSHMEM benchmark with at most \
+             {MAX_SCANNED_SPECS} parameter sets, --pairs all or full, and agents that are new enough"
         ));
     }
     let by_leaf = group_stages(layout).any(|it| Grouping::of(layout, it.1) == Some(Grouping::Leaf));

@@ -33,6 +33,7 @@ impl Resumption {
         let plan = layout.plan.get_or_insert_default();
         plan.resume = run;
         plan.profile |= changes.profile;
+        plan.scan |= changes.scan;
         plan.deadline_ms = changes.deadline_ms;
         if changes.timeout_ms != 0 {
             plan.timeout_ms = changes.timeout_ms;

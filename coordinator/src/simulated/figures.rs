@@ -15,6 +15,8 @@ use super::{
 
 /// What NVSHMEM's CPU proxy adds to a round trip.
 const PROXY_US: f64 = 6.0;
+/// What each PE past the second adds to a quiet on the network.
+const QUIET_US_A_PE: f64 = 0.05;
 /// A real worker's words, which it has only where the plan asks for IBGDA by name.
 const NOT_AS_ASKED: &str = "transport=ibgda was asked for, but the path is proxy:ibrc: check the \
     agents' NVSHMEM_* settings and the node's support for that transport";
@@ -23,6 +25,7 @@ const NOT_AS_ASKED: &str = "transport=ibgda was asked for, but the path is proxy
 pub struct Route {
     pub flow: Flow,
     pub cost: Cost,
+    pub world_size: usize,
     /// IBGDA is set up, and does not start.
     pub falls_back: bool,
 }
@@ -33,6 +36,16 @@ impl Route {
         (asked.filter(|asked| !["auto", "ibgda"].contains(asked)))
             .or(self.falls_back.then_some("ibrc"))
             .filter(|_| self.flow.medium == Medium::InfiniBand)
+    }
+
+    /// What the world's size adds to an operation that a quiet completes.
+    fn quiet_us(&self, spec: &Spec) -> f64 {
+        let fetches = |op: &String| op.starts_with("fetch") || op.ends_with("swap");
+        match self.flow.medium == Medium::InfiniBand && !spec.params.get("op").is_some_and(fetches)
+        {
+            true => QUIET_US_A_PE * self.world_size.saturating_sub(2) as f64,
+            false => 0.0,
+        }
     }
 
     /// The value, before chance has its say.
@@ -82,7 +95,8 @@ pub fn measure(
     let Flow { trip, medium, .. } = route.flow;
     let asked = specs::with_role(benchmark, spec, ParameterRole::Path);
     let proxy = route.proxy(asked);
-    let figure = route.figure(fleet, benchmark, spec, proxy.map_or(0.0, |_| PROXY_US));
+    let extra_us = proxy.map_or(0.0, |_| PROXY_US) + route.quiet_us(spec);
+    let figure = route.figure(fleet, benchmark, spec, extra_us);
     let value = match benchmark.better() {
         Better::Higher => figure / worse,
         _ => figure * worse,

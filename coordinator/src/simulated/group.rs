@@ -8,7 +8,7 @@ use fleetmark_proto::v1::{Benchmark, Cause, End, Group, Measurement, Spec, Start
 use fleetmark_results::{Place, Trip, specs};
 
 use super::{
-    Fleet,
+    Fleet, Turn,
     fault::{Kind, Part},
     figures,
     flow::{Flow, Medium},
@@ -57,7 +57,10 @@ impl Fleet {
                 Some(rings) => {
                     let figure =
                         |benchmark: &_, spec: &_, worse| rings.measure(benchmark, spec, worse);
-                    Script::Measures(takes, self.measure(start, rings.is_corrupt, figure))
+                    Script::Measures(
+                        takes,
+                        self.measure(start, Turn::only(start), rings.is_corrupt, figure),
+                    )
                 }
             },
         }

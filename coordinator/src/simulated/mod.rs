@@ -7,12 +7,14 @@ mod flow;
 mod group;
 #[cfg(test)]
 mod tests;
+mod world;
 
 use std::{collections::HashMap, time::Duration};
 
 use anyhow::{Context, ensure};
 use fastrand::Rng;
 use fleetmark_agent::modelled::{self, Model, Script};
+use fleetmark_proto::CELL_IDS_A_ROUND;
 use fleetmark_proto::v1::{
     Benchmark, Cause, Failure, Gpu, Hello, Inventory, Measured, Measurement, Nic, Offer, PcieLink,
     Spec, Start,
@@ -34,6 +36,25 @@ pub struct Fleet {
     leaves: Vec<usize>,
     faults: Vec<Fault>,
     catalogue: Vec<Benchmark>,
+}
+
+/// One of a seat's pairings. Only a world has more than one.
+#[derive(Clone, Copy, Default)]
+struct Turn {
+    round: u32,
+    /// The pairing's lower rank in the world.
+    lower: u32,
+    /// The seat's rank in the pairing.
+    rank: u32,
+}
+
+impl Turn {
+    fn only(start: &Start) -> Self {
+        Self {
+            rank: start.seat.unwrap_or_default().rank,
+            ..Self::default()
+        }
+    }
 }
 
 impl Fleet {
@@ -194,7 +215,13 @@ impl Fleet {
         (flows, faults)
     }
 
-    fn measure_flow(&self, start: &Start, flow: Flow, faults: &[&Fault]) -> Vec<Measured> {
+    fn measure_flow(
+        &self,
+        start: &Start,
+        turn: Turn,
+        flow: Flow,
+        faults: &[&Fault],
+    ) -> Vec<Measured> {
         let seat = start.seat.unwrap_or_default();
         let hits = |kind: Kind| {
             (faults.iter()).filter(move |fault| fault.kind == kind && fault.hits(flow, self))
@@ -203,18 +230,42 @@ impl Fleet {
         let route = Route {
             flow,
             cost: flow.cost(self, seat.attempt, factors),
+            world_size: start.nodes.len(),
             falls_back: hits(Kind::Fallback).next().is_some(),
         };
         let is_corrupt = hits(Kind::Corrupting).next().is_some();
         let figure =
             |benchmark: &_, spec: &_, worse| figures::measure(self, benchmark, spec, &route, worse);
-        self.measure(start, is_corrupt, figure)
+        self.measure(start, turn, is_corrupt, figure)
+    }
+
+    /// What the worker at `place` does in place of measuring, if one of the faults stops it.
+    fn failure(&self, faults: &[&Fault], place: Place) -> Option<Script> {
+        faults.iter().find_map(|fault| {
+            Some(match fault.kind {
+                Kind::Slow | Kind::Corrupting | Kind::Fallback | Kind::OffNvlink => return None,
+                Kind::Hanging => Script::Hangs,
+                Kind::Dead => {
+                    Script::Ends(Cause::Unreachable, "no simulated address answered".into())
+                }
+                Kind::Crashing if fault.is_felt_at(place, self) => crash(),
+                Kind::Crashing => Script::Ends(Cause::PartnerGone, "the partner went away".into()),
+            })
+        })
+    }
+
+    fn job_time(&self, places: &[Place]) -> Duration {
+        let [first, last] = [0, places.len() - 1].map(|rank| places[rank].code().into());
+        let chance = rng(&[self.description.seed, first, last]).f64();
+        let stretch = 1.0 + self.description.job_spread * (2.0 * chance - 1.0);
+        Duration::from_millis(self.description.job_ms.into()).mul_f64(stretch)
     }
 
     /// The seat's own cells. `figure` is told how many times worse chance makes one.
     fn measure(
         &self,
         start: &Start,
+        turn: Turn,
         is_corrupt: bool,
         figure: impl Fn(&Benchmark, &Spec, f64) -> Measurement,
     ) -> Vec<Measured> {
@@ -222,14 +273,16 @@ impl Fleet {
         let own = start
             .cells
             .iter()
-            .filter(|cell| cell.from_rank == seat.rank);
+            .filter(|cell| cell.from_rank == turn.rank);
         own.filter_map(|cell| {
             let spec = cell.spec.as_ref()?;
             let benchmark = self
                 .catalogue
                 .iter()
                 .find(|known| known.name == spec.benchmark)?;
-            let mut rng = rng(&[self.description.seed, seat.attempt, cell.id.into()]);
+            let id = turn.round * CELL_IDS_A_ROUND + cell.id;
+            let pair = u64::from(turn.lower) << 32;
+            let mut rng = rng(&[self.description.seed, seat.attempt, pair | u64::from(id)]);
             let measurement = match is_corrupt {
                 true => {
                     Measurement::failed(Failure::WrongValue, "the simulated data arrived changed")
@@ -242,7 +295,7 @@ impl Fleet {
             };
             Some(Measured {
                 unsupported: false,
-                cell: cell.id,
+                cell: id,
                 measurement: Some(measurement),
             })
         })
@@ -262,30 +315,14 @@ impl Model for Fleet {
         else {
             return with_a_real_node();
         };
-        let (flows, faults) = self.flows(start, &places);
-        for fault in &faults {
-            match fault.kind {
-                Kind::Slow | Kind::Corrupting | Kind::Fallback | Kind::OffNvlink => {}
-                Kind::Hanging => return Script::Hangs,
-                Kind::Dead => {
-                    return Script::Ends(
-                        Cause::Unreachable,
-                        "no simulated address answered".into(),
-                    );
-                }
-                Kind::Crashing if fault.is_felt_at(places[rank], self) => {
-                    return crash();
-                }
-                Kind::Crashing => {
-                    return Script::Ends(Cause::PartnerGone, "the partner went away".into());
-                }
-            }
+        if let Some(world) = &start.world {
+            return self.world_script(start, world, &places);
         }
-        let [first, last] = [0, places.len() - 1].map(|rank| places[rank].code().into());
-        let chance = rng(&[self.description.seed, first, last]).f64();
-        let stretch = 1.0 + self.description.job_spread * (2.0 * chance - 1.0);
-        let takes = Duration::from_millis(self.description.job_ms.into()).mul_f64(stretch);
-        Script::Measures(takes, self.measure_flow(start, flows[rank], &faults))
+        let (flows, faults) = self.flows(start, &places);
+        self.failure(&faults, places[rank]).unwrap_or_else(|| {
+            let cells = self.measure_flow(start, Turn::only(start), flows[rank], &faults);
+            Script::Measures(self.job_time(&places), cells)
+        })
     }
 }
 

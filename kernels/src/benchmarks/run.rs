@@ -87,7 +87,7 @@ impl Job {
             Some(uuid) => health::guarded(
                 uuid,
                 benchmark.setup.scope,
-                self.group.as_ref(),
+                self.gpu_sharers(),
                 context,
                 run,
             ),

@@ -28,6 +28,8 @@ pub struct Benchmark {
     pub without_gpu: Option<Sweep>,
     /// For a group: the value can reach the sum of a node's NICs, and not only one.
     pub rails_add_up: bool,
+    /// For a pair: its set-up takes a [`World`](super::job::World).
+    pub can_scan: bool,
 }
 
 /// Each is a base for a description, which adds at least its name, summary and parameters.
@@ -45,6 +47,7 @@ impl Benchmark {
             in_default_plan: None,
             without_gpu: None,
             rails_add_up: false,
+            can_scan: false,
         }
     }
 

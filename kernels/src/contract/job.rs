@@ -10,7 +10,8 @@ use super::measurement::{Miss, Outcome, Profile};
 pub const IBGDA_DID_NOT_START: &str = "IBGDA is turned on, but NVSHMEM fell back to the CPU proxy: \
     see the ibgda check of `agent doctor`";
 
-/// One participant's share of a job. Every participant has the same cells in the same order.
+/// One participant's share of a job. Those that measure together have the same cells in the same
+/// order.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Job {
     pub rank: usize,
@@ -18,7 +19,8 @@ pub struct Job {
     pub nodes: Vec<String>,
     pub gpu_uuid: Option<String>,
     pub cells: Vec<Cell>,
-    /// The time that the whole job has. Its own waits give up sooner, so that they can say why.
+    /// The time that the whole job has or, in a world, each step of it. Its own waits give up
+    /// sooner, so that they can say why.
     pub timeout: Duration,
     pub site: Site,
     /// Trace the kernels that it launches.
@@ -26,6 +28,17 @@ pub struct Job {
     /// What earlier attempts were [trying](JobContext::trying) when they failed.
     pub failed_ways: Vec<String>,
     pub group: Option<Group>,
+    pub world: Option<World>,
+}
+
+/// Several pairings that share one set-up. The job has equally many cells with each partner, in
+/// the order of the rounds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct World {
+    /// By round: the partner's rank, if there is one.
+    pub partners: Vec<Option<usize>>,
+    /// Some of its members use the same GPU.
+    pub shares_gpus: bool,
 }
 
 /// Rank 0 reports all of a group's cells.
@@ -125,8 +138,37 @@ impl Job {
         uuid.ok_or_else(|| Stop::Error("the job names no GPU".into()))
     }
 
-    /// The other node of a pairing.
-    pub(crate) fn partner(&self) -> &str {
-        &self.nodes[1 - self.rank]
+    /// The longest that it can take.
+    pub fn lifetime(&self) -> Duration {
+        let rounds = self.world.as_ref().map_or(0, |it| it.partners.len());
+        self.timeout.saturating_mul(1 + rounds as u32)
+    }
+
+    /// By round: the partner's rank, and the cells with it. A pairing of its own has one round.
+    pub(crate) fn rounds(&self) -> Vec<Option<(usize, &[Cell])>> {
+        let alone = [Some(self.rank ^ 1)];
+        let partners = self.world.as_ref().map_or(&alone[..], |it| &it.partners);
+        let each = self.cells.len() / partners.iter().flatten().count().max(1);
+        let mut cells = self.cells.chunks(each.max(1));
+        let round = |&partner: &Option<usize>| Some((partner?, cells.next().unwrap_or_default()));
+        partners.iter().map(round).collect()
+    }
+
+    /// The other node of a pairing, or those of a world, for a message.
+    pub(crate) fn others(&self) -> String {
+        match &self.nodes[..] {
+            [a, b] => [b, a][self.rank].clone(),
+            all => format!("the other {} members", all.len().saturating_sub(1)),
+        }
+    }
+
+    /// How many other workers of the job may be on this one's GPU, if they are not told apart.
+    pub(crate) fn gpu_sharers(&self) -> Option<usize> {
+        let (size, shares_gpus) = match (&self.group, &self.world) {
+            (Some(group), _) => (group.size, group.shares_gpus),
+            (_, Some(world)) => (self.nodes.len(), world.shares_gpus),
+            (None, None) => return None,
+        };
+        Some(usize::from(shares_gpus) * size.saturating_sub(1))
     }
 }

@@ -56,6 +56,7 @@ pub fn pairing<T: Send>(cells: &[Cell], worker: impl Fn(Job, TestContext) -> T +
             profile: false,
             failed_ways: Vec::new(),
             group: None,
+            world: None,
             gpu_uuid: None,
             cells: cells.into(),
             timeout: Duration::from_secs(60),

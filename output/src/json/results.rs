@@ -119,6 +119,8 @@ pub struct Cell {
     /// The path is a slower one than the hardware has, and nobody asked for that.
     #[serde(default)]
     pub fell_back: bool,
+    /// The PEs of the scan's world that it was measured in. Null for a job of its own.
+    pub world_size: Option<u32>,
 }
 
 /// Endpoints that a group was measured without, all for the same reason.
@@ -176,6 +178,7 @@ impl Cell {
             algorithm: present(measurement.algorithm),
             nics: measurement.nics,
             fell_back: measurement.fell_back,
+            world_size: Some(measurement.world_size).filter(|&size| size > 0),
         }
     }
 }

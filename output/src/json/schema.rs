@@ -28,7 +28,7 @@ struct Document<'a> {
 }
 
 /// Fields that the first release did not write. Its exports are valid too.
-const ADDED: [(&str, &str); 12] = [
+const ADDED: [(&str, &str); 13] = [
     ("Node", "leaves"),
     ("Nic", "new_errors"),
     ("Nic", "is_virtual"),
@@ -38,6 +38,7 @@ const ADDED: [(&str, &str); 12] = [
     ("Cell", "algorithm"),
     ("Cell", "nics"),
     ("Cell", "fell_back"),
+    ("Cell", "world_size"),
     ("Coverage", "partial"),
     ("Benchmark", "quantity"),
     ("Parameter", "role"),

@@ -138,20 +138,25 @@ fn jitter(matrix: &Matrix) -> f32 {
 }
 
 fn sample(site: &Site, tiers: &Tiers, matrix: &Matrix) -> Vec<Reading> {
-    let slots = |(a, b): Trip| {
+    let slots = |reading: &Reading| {
+        let (a, b) = reading.trip();
         let kind = match a.node() == b.node() {
             true => 2,
+            false if matrix.has_unusual_world(reading) => 3,
             false => usize::from(tiers.share_leaf((a, b))),
         };
-        [a, b].map(|end| 3 * site.index(end) + kind)
+        [a, b].map(|end| 4 * site.index(end) + kind)
     };
-    let mut partners = vec![0; 3 * site.places.len()];
-    for slot in matrix.pairs().flat_map(|pair| slots(pair[0].trip())) {
+    let mut partners = vec![0; 4 * site.places.len()];
+    for slot in matrix.pairs().flat_map(|pair| slots(&pair[0])) {
         partners[slot] += 1;
     }
     let is_drawn = |readings: &&[Reading]| {
         let (a, b) = pair(readings[0].trip());
-        let fewest = slots((a, b)).map(|slot| partners[slot]).into_iter().min();
+        let fewest = slots(&readings[0])
+            .map(|slot| partners[slot])
+            .into_iter()
+            .min();
         matrix::draw((a, b)).u32(..fewest.unwrap_or(1)) < SAMPLED_PARTNERS
     };
     matrix.pairs().filter(is_drawn).flatten().copied().collect()

@@ -79,6 +79,7 @@ impl Baseline {
         }
         if symptom == Symptom::Slow {
             baseline.cap_nearer_norms();
+            baseline.cap_norms_of_smaller_worlds(&matrix.paths);
             // Faults do not widen the fast side.
             let sample = baseline.classes.sample.iter();
             let fast = sample.filter_map(|it| baseline.excess(it).filter(|&excess| excess < 0.0));
@@ -151,6 +152,19 @@ impl Baseline {
             let farthest = self.tiers_of(class).next();
             if let Some(farthest) = farthest.filter(|it| norm > it + self.reach()) {
                 self.norms.insert(class, farthest);
+            }
+        }
+    }
+
+    /// A scan's few smaller worlds form around faults, so they may all be slow.
+    fn cap_norms_of_smaller_worlds(&mut self, paths: &[Path]) {
+        for (smaller, path) in (0..=u8::MAX).zip(paths) {
+            let larger = path.in_larger_worlds(paths);
+            let caps = self.norms.iter().filter(|it| larger.contains(&it.0.path));
+            for (class, cap) in Vec::from_iter(caps.map(|(&class, &norm)| (class, norm))) {
+                let path = smaller;
+                let norm = self.norms.entry(Class { path, ..class }).or_insert(cap);
+                *norm = norm.min(cap);
             }
         }
     }

@@ -117,6 +117,7 @@ fn distances(site: &Site, matrix: &Matrix) -> Vec<Vec<Distance>> {
         if let Some((out, back)) = first.cost().zip(last.cost())
             && rail == site.rail(first.to)
             && matrix.crosses_fabric(first)
+            && !(matrix.has_unusual_world(first) || matrix.has_unusual_world(last))
         {
             rails[rail].push(([a as u16, b as u16], out.midpoint(back)));
         }

@@ -120,10 +120,11 @@ impl Typicals {
             by_class,
             ..
         } = self.0.get(&spec)?;
-        let path = paths.iter().position(|known| known == path)?;
+        let number = paths.iter().position(|known| known == path)?;
         let is_known = classes.site.has(trip.0) && classes.site.has(trip.1);
-        let class = is_known.then(|| classes.class(trip, path as u8, Symptom::Slow))?;
-        by_class.get(&class).copied()
+        let class = is_known.then(|| classes.class(trip, number as u8, Symptom::Slow))?;
+        let typical = |path| by_class.get(&Class { path, ..class }).copied();
+        typical(class.path).or_else(|| path.in_larger_worlds(paths).into_iter().find_map(typical))
     }
 
     pub fn tier(&self, spec: usize, trip: Trip) -> Tier {

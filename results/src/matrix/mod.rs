@@ -56,6 +56,8 @@ pub struct Matrix {
     pub retests: BTreeMap<Trip, Vec<Retested>>,
     /// The first is unknown.
     pub paths: Vec<Path>,
+    /// Once sorted: the [`Path::world`] that most readings on the network have.
+    pub usual_world: u32,
     pub reasons: HashMap<Trip, String>,
     /// By reach, a uniform sample: the trips that have drawn the lowest numbers.
     pub(crate) examples: [BTreeMap<(u64, Place), Example>; 3],
@@ -137,6 +139,7 @@ impl Matrix {
             readings: Vec::new(),
             retests: BTreeMap::new(),
             paths: vec![Path::default()],
+            usual_world: 0,
             reasons: HashMap::new(),
             examples: Default::default(),
             origins: BTreeMap::new(),
@@ -286,6 +289,18 @@ impl Matrix {
 
     pub(crate) fn sort(&mut self) {
         self.readings.sort_unstable_by_key(Reading::order);
+        let (mut by_path, mut by_world) = ([0; 256], BTreeMap::<u32, usize>::new());
+        (self.readings.iter()).for_each(|it| by_path[usize::from(it.path)] += 1);
+        for (path, count) in self.paths.iter().zip(by_path) {
+            *by_world.entry(path.world).or_default() += usize::from(path.is_networked()) * count;
+        }
+        self.usual_world = (by_world.into_iter().max_by_key(|it| it.1)).map_or(0, |it| it.0);
+    }
+
+    /// Once sorted: whether it crossed the network in a world of another size than most did.
+    pub fn has_unusual_world(&self, reading: &Reading) -> bool {
+        let path = &self.paths[usize::from(reading.path)];
+        path.world != self.usual_world && path.is_networked()
     }
 
     /// Once sorted: whether the plan got a value for a pair.

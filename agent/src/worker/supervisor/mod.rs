@@ -94,8 +94,15 @@ impl Supervisor {
                 heard = self.child.listen() => match heard {
                     ChildEvent::Message(message) => {
                         self.timeline.note(&message);
-                        if matches!(message, WorkerMessage::Finished(_)) {
-                            limit = limit.min(Instant::now() + EXIT_LIMIT);
+                        match message {
+                            WorkerMessage::Finished(_) => {
+                                limit = limit.min(Instant::now() + EXIT_LIMIT);
+                            }
+                            WorkerMessage::WorkingOn(_) if self.job.world.is_some() => {
+                                self.deadline = Instant::now() + self.job.timeout;
+                                limit = self.deadline;
+                            }
+                            _ => {}
                         }
                         self.progress.handle(message, &self.port);
                     }

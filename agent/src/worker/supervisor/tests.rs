@@ -69,6 +69,7 @@ impl Worker {
         let job = Job {
             failed_ways: Vec::new(),
             group: None,
+            world: None,
             rank: 0,
             nodes: vec!["a".into()],
             profile: false,

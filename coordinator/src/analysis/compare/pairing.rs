@@ -205,7 +205,11 @@ impl Pairing {
                 self.new_cells += 1;
             } else if !cell.measurement.path.is_empty() && cell.reach() == Reach::Network {
                 let paths = &mut series.transports[side as usize].paths;
-                *paths.entry(cell.measurement.path).or_default() += 1;
+                let path = match site.path(&cell) {
+                    path if path.world == 0 => path.name,
+                    path => format!("{} in worlds of up to {}", path.name, path.world),
+                };
+                *paths.entry(path).or_default() += 1;
             }
         }
         let typicals = matrices.into_typicals(layout);

@@ -169,6 +169,7 @@ struct Written {
     stats: Option<json::Stats>,
     path: Option<String>,
     atomics_by: Option<String>,
+    world_size: Option<u32>,
     #[serde(default)]
     shared: bool,
     members: Option<Vec<json::Endpoint>>,
@@ -217,6 +218,7 @@ impl Document {
                 stats: written.stats.map(Into::into),
                 path: written.path.unwrap_or_default(),
                 atomics_by: written.atomics_by.unwrap_or_default(),
+                world_size: written.world_size.unwrap_or_default(),
                 ..Measurement::missing(status, "")
             }),
             shared: written.shared,

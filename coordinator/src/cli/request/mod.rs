@@ -55,6 +55,9 @@ pub struct PlanArgs {
     /// Which pairs to measure [default: all]
     #[arg(long, value_name = "all|full|quick|FILE")]
     pairs: Option<PathBuf>,
+    /// Measure the same NVSHMEM pairs faster, with up to 32 GPUs sharing each start
+    #[arg(long)]
+    scan: bool,
     /// One of NVSHMEM's or NCCL's tuning variables, such as NVSHMEM_IB_SL=1; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
@@ -126,6 +129,7 @@ impl PlanArgs {
             nodes: args.nodes.unwrap_or_default().0,
             pattern: pattern.into(),
             pairs,
+            scan: args.scan,
             pace: pace.into(),
             timeout_ms: args.timeout.unwrap_or_default().as_millis().try_into()?,
             deadline_ms: args.deadline.unwrap_or_default().as_millis().try_into()?,
@@ -148,6 +152,7 @@ impl PlanArgs {
         file.params.retain(|sweep| !self.sets_aside(&sweep.name));
         self.params.append(&mut file.params);
         self.profile |= file.profile;
+        self.scan |= file.scan;
         // The last value of a name counts.
         self.env.splice(..0, file.env);
         if self.bench.is_empty() {

@@ -14,7 +14,7 @@ use super::{Nodes, PlanArgs};
 
 /// Each takes the parser up to 200 bytes. A list of 65,536 nodes, one to a line, has two thirds.
 const MAX_TOKENS: usize = 500_000;
-const KEYS: [&str; 15] = [
+const KEYS: [&str; 16] = [
     "bench",
     "params",
     "env",
@@ -22,6 +22,7 @@ const KEYS: [&str; 15] = [
     "pairs",
     "topology",
     "limits",
+    "scan",
     "lockstep",
     "serial",
     "profile",
@@ -98,6 +99,7 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
                 .context("write each as a table, [[limits]]")?;
             plan.limits = tables.iter().map(limit).collect::<Result<_, _>>()?;
         }
+        "scan" => plan.scan = switch()?,
         "lockstep" => plan.lockstep = switch()?,
         "serial" => plan.serial = switch()?,
         "profile" => plan.profile = switch()?,

@@ -15,7 +15,7 @@ use super::inert;
 
 const HEADER: &str = "run,simulated,benchmark,params,from,to,value,unit,better,status,failure,\
     reason,path,shared,count,min,p50,mean,p99,max,stddev,warnings,\
-    ranks,members,left_out,algorithm,nics,fell_back,time_us,algorithm_bandwidth_gb_s";
+    ranks,members,left_out,algorithm,nics,fell_back,time_us,algorithm_bandwidth_gb_s,world_size";
 /// A spreadsheet's cell holds 32,767.
 const MAX_CHARACTERS: usize = 32_000;
 
@@ -85,6 +85,7 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
             bounded(measurement.nics.join(" ")),
             measurement.fell_back,
             COLLECTIVE_METRICS.map(|name| measurement.metrics.get(name)),
+            Some(measurement.world_size).filter(|&size| size > 0),
         );
         csv.serialize((
             lead,

@@ -4,19 +4,24 @@ use std::time::Duration;
 
 use fleetmark_plan::{
     job::{self, Job},
-    retry::Ending,
+    retry::{CellId, Ending},
 };
 use fleetmark_proto::{
-    MAX_PAYLOAD_BYTES,
-    v1::{self, Abort, Arrive, Cause, Pace, Release, Seat, Start, coordinator_message::Kind},
+    CELL_IDS_A_ROUND, MAX_PAYLOAD_BYTES,
+    v1::{
+        self, Abort, Arrive, Cause, Measured, Pace, Release, Seat, Start, Status,
+        coordinator_message::Kind,
+    },
 };
 use fleetmark_results::Place;
 use prost::bytes::Bytes;
 
 use super::{
     World,
-    context::{Claim, StageContext},
+    context::{Claim, Flags, StageContext},
     fleet::{AgentId, Presence},
+    known_crashes::KnownCrashes,
+    pairings::Pairings,
     queue::{JobQueue, ReadyJob},
     validate,
 };
@@ -43,6 +48,8 @@ pub struct Attempt {
     id: u64,
     pub due: ReadyJob,
     pub job: Job,
+    /// In a scan's world, the jobs whose cells it measures.
+    pub pairings: Option<Pairings>,
     pub claim: Claim,
     pub started: Duration,
     pub workers: job::Attempt,
@@ -63,6 +70,7 @@ impl Attempt {
         due: ReadyJob,
         queue: &JobQueue,
         job: Job,
+        pairings: Option<Pairings>,
         claim: Claim,
         context: &StageContext,
         world: &mut World,
@@ -75,6 +83,7 @@ impl Attempt {
             is_gone: false,
             resent_aborts: 0,
         };
+        let rounds = pairings.as_ref().map_or(0, |it| it.rounds as u32);
         let attempt = Self {
             id: world.next_attempt,
             workers: job::Attempt::new(&job),
@@ -82,11 +91,12 @@ impl Attempt {
             live: job.members.present().len(),
             due,
             job,
+            pairings,
             claim,
             started: world.now,
             exchange: 0,
             last_payloads: Vec::new(),
-            deadline: world.now + context.timeout,
+            deadline: world.now + context.timeout * (1 + rounds),
             aborted_at: None,
             interrupted_by: None,
         };
@@ -121,13 +131,18 @@ impl Attempt {
 
     fn send_start(&self, rank: usize, context: &StageContext, world: &mut World) {
         let endpoint = |rank: usize| context.endpoint(self.place(rank));
+        let left = self.deadline.saturating_sub(world.now).min(context.timeout);
         let mut start = Start {
             seat: Some(self.seat(rank)),
             gpu_uuid: self.claim.gpu_uuids[rank].clone(),
-            timeout_ms: self.deadline.saturating_sub(world.now).as_millis().max(1) as u32,
+            timeout_ms: left.as_millis().max(1) as u32,
             grouped: context.pace == Pace::Lockstep,
             profile: context.profile,
             more_to_come: self.participants[rank].more_to_come,
+            world: self.pairings.as_ref().map(|pairings| v1::World {
+                partners: pairings.partners(rank),
+                shares_gpus: self.claim.has_a_gpu_twice,
+            }),
             ..(self.workers).start(rank, &self.job, &context.layout, context.stage(), endpoint)
         };
         if let Some(group) = &mut start.group {
@@ -189,6 +204,51 @@ impl Attempt {
         }
     }
 
+    /// Ends and stores the cells that a seat has reported.
+    pub fn record(
+        &mut self,
+        rank: usize,
+        cells: Vec<Measured>,
+        known_crashes: &mut KnownCrashes,
+        context: &StageContext,
+        world: &mut World,
+    ) {
+        let (flags, excused) = (self.claim.flags(), context.is_default_plan);
+        let (ids_a_round, world_size) = match self.pairings {
+            Some(_) => (CELL_IDS_A_ROUND, self.participants.len() as u32),
+            None => (u32::MAX, 0),
+        };
+        let mut cells = cells.into_iter().peekable();
+        while let Some(round) = cells.peek().map(|it| it.cell / ids_a_round) {
+            let found = match &mut self.pairings {
+                Some(pairings) => pairings.job(rank, round as usize),
+                None => Some((&self.due, &mut self.job)),
+            };
+            let Some((due, job)) = found else {
+                cells.next();
+                continue;
+            };
+            let (mut ended, mut unsupported) = (Vec::new(), Vec::new());
+            while let Some(measured) = cells.next_if(|it| it.cell / ids_a_round == round) {
+                let cell = CellId(measured.cell % ids_a_round);
+                let mut outcome = validate::measurement(measured.measurement.unwrap_or_default());
+                outcome.world_size = world_size;
+                if !self.workers.report(job, cell, outcome.status()) {
+                    continue;
+                }
+                if outcome.status() == Status::Ok {
+                    known_crashes.survived(due.job, cell);
+                }
+                match measured.unsupported && outcome.status() == Status::Skipped {
+                    true => unsupported.push((cell, outcome)),
+                    false => ended.push((cell, outcome)),
+                }
+            }
+            context.store(due, job, flags, ended, world);
+            context.store(due, job, Flags { excused, ..flags }, unsupported, world);
+        }
+    }
+
     pub fn end_seat(
         &mut self,
         rank: usize,
@@ -215,7 +275,10 @@ impl Attempt {
         self.vacate(rank);
         let is_cause = self.workers.worker_ended(ending);
         let is_own_fault = cause != Cause::Unreachable && self.interrupted_by.is_none();
-        if is_cause && is_own_fault && self.participants.len() > 2 {
+        if self.pairings.is_some() && cause != Cause::Complete {
+            // Splitting it will find the cause.
+            self.abort(world);
+        } else if is_cause && is_own_fault && self.participants.len() > 2 {
             self.deadline = self.deadline.min(world.now + OTHER_CULPRITS_GRACE);
         } else if is_cause {
             self.abort(world);
@@ -323,14 +386,14 @@ impl Attempt {
     }
 
     /// Once it is over: stores the cells that are not to be tried again, frees the seats and
-    /// hands the job back. A cancelled stage ends the cells itself.
+    /// hands the job back. A cancelled stage ends the cells itself, and a world leaves them open.
     pub fn conclude(
         mut self,
-        is_cancelled: bool,
+        leaves_cells: bool,
         context: &StageContext,
         world: &mut World,
     ) -> Job {
-        if !is_cancelled {
+        if !leaves_cells {
             let interrupted_by = self
                 .interrupted_by
                 .map(|rank| (rank, context.node_name(self.place(rank))));

@@ -44,6 +44,7 @@ pub struct Agent {
     /// Why it takes no jobs. Empty unless it is paused.
     pub pause_reason: String,
     pub takes_surveys: bool,
+    pub takes_worlds: bool,
     /// The last survey that it was asked for on this stream, until it answers.
     pub open_survey: Option<u64>,
     /// The last that it has begun.
@@ -176,6 +177,7 @@ impl Fleet {
         let agent = &mut self[id];
         agent.instance = Some(hello.instance);
         agent.takes_surveys = hello.takes_surveys;
+        agent.takes_worlds = hello.takes_worlds;
         agent.node.simulated = hello.simulated;
         agent.version = hello.version;
         agent.node.topology = hello.labels.get("topology").cloned().unwrap_or_default();
@@ -245,8 +247,9 @@ impl Fleet {
             .iter_mut()
             .find(|known| known.name == benchmark.name)
         {
-            // Releases only add parameters, so one with fewer comes from an older agent.
+            // Releases only add parameters and abilities, so one with fewer comes from an older agent.
             Some(known) if known.parameters.len() > benchmark.parameters.len() => {}
+            Some(known) if known.can_scan && !benchmark.can_scan => {}
             Some(known) => *known = benchmark,
             None if has_room => self.catalogue.push(benchmark),
             None => {}

@@ -67,6 +67,13 @@ impl Progress {
         false
     }
 
+    /// As `put_back`, but forgets a pairing that has all its cells left. A scan lends out millions.
+    pub fn give_back(&mut self, id: JobId, job: Job) {
+        if job.remaining().len() < 2 * self.stage.specs.len() {
+            self.put_back(id, job);
+        }
+    }
+
     pub fn restore(&mut self, batch: &Batch) {
         let id = JobId(batch.places.0, batch.places.1);
         if self.is_done(id) {

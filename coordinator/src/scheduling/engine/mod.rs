@@ -9,9 +9,11 @@ mod known_crashes;
 mod locks;
 mod lockstep;
 mod outbox;
+mod pairings;
 mod quarantine;
 mod queue;
 mod run;
+mod scan;
 mod stage;
 mod survey;
 #[cfg(test)]

@@ -18,8 +18,8 @@ pub struct Quarantine {
 }
 
 impl Quarantine {
-    pub fn succeeded(&mut self, job: JobId) {
-        for place in job.ends() {
+    pub fn succeeded(&mut self, members: &[Place]) {
+        for &place in members {
             self.failed_with.remove(&place);
             self.proven.insert(place);
         }

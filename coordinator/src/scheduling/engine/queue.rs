@@ -23,9 +23,21 @@ pub struct ReadyJob {
     pub job: JobId,
     /// Its members as planned, in order.
     pub places: Arc<[Place]>,
+    /// The scan's world that it is all or part of, which is due again after it.
+    pub within: Option<Arc<ReadyJob>>,
 }
 
 impl ReadyJob {
+    /// Some of a world's members, in order.
+    pub fn part_of(world: &Arc<Self>, places: &[Place]) -> Self {
+        Self {
+            round: world.round,
+            job: JobId(places[0], places[places.len() - 1]),
+            places: places.into(),
+            within: Some(world.clone()),
+        }
+    }
+
     /// Those that take part now, by rank.
     pub fn members<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = Place> + 'a {
         job.members.present().iter().map(|&it| self.places[it])
@@ -34,6 +46,8 @@ impl ReadyJob {
 
 pub struct JobQueue {
     schedule: Schedule,
+    /// Its jobs are a scan's worlds, of which only the pairs are ever done.
+    pub is_of_worlds: bool,
     /// For each job that is not due yet: how many of its endpoints have come to it.
     waiting: HashMap<JobId, usize>,
     /// The endpoints that are on their way, each with the round from which to look for its slot.
@@ -47,6 +61,7 @@ impl JobQueue {
     pub fn new(schedule: Schedule) -> Self {
         let mut queue = Self {
             schedule,
+            is_of_worlds: false,
             waiting: HashMap::new(),
             moving: Vec::new(),
             budget: SLOTS_A_TICK,
@@ -55,6 +70,13 @@ impl JobQueue {
         };
         queue.start_again();
         queue
+    }
+
+    pub fn of_worlds(schedule: Schedule) -> Self {
+        Self {
+            is_of_worlds: true,
+            ..Self::new(schedule)
+        }
     }
 
     /// Begins a pass over the jobs that are not done.
@@ -85,6 +107,9 @@ impl JobQueue {
 
     /// Sends a popped job's endpoints on, whether or not it is done.
     pub fn pass(&mut self, due: &ReadyJob) {
+        if let Some(world) = &due.within {
+            return self.push(ReadyJob::clone(world));
+        }
         self.unpassed -= 1;
         for &place in &*due.places {
             self.moving.push((self.index(place), due.round + 1));
@@ -94,6 +119,18 @@ impl JobQueue {
     /// Whether the endpoint has a job after that round.
     pub fn has_more(&self, place: Place, round: u32) -> bool {
         self.schedule.next(self.index(place), round + 1).is_some()
+    }
+
+    /// The pairs among some members of a world that it measures.
+    pub fn pairs(&self, world: &ReadyJob, members: &[Place]) -> Vec<JobId> {
+        let members = Vec::from_iter(members.iter().map(|&it| (it, self.index(it))));
+        let mut pairs = Vec::new();
+        for (position, &(a, first)) in members.iter().enumerate() {
+            let later = members[position + 1..].iter();
+            let partners = later.filter(|it| self.schedule.measures([first, it.1], world.round));
+            pairs.extend(partners.map(|it| JobId(a, it.0)));
+        }
+        pairs
     }
 
     fn index(&self, place: Place) -> usize {
@@ -120,7 +157,7 @@ impl JobQueue {
     fn advance_to(&mut self, index: usize, slot: Turn, progress: &Progress) {
         let (places, members) = (self.schedule.places(), self.schedule.members(index, slot));
         let job = JobId(places[members[0]], places[members[members.len() - 1]]);
-        if progress.is_done(job) {
+        if !self.is_of_worlds && progress.is_done(job) {
             return self.moving.push((index, slot.round + 1));
         }
         let waiting = self.waiting.entry(job).or_default();
@@ -132,6 +169,7 @@ impl JobQueue {
                 round: slot.round,
                 job,
                 places: members.iter().map(|&member| places[member]).collect(),
+                within: None,
             });
         }
     }

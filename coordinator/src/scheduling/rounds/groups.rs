@@ -1,5 +1,7 @@
 //! One round of disjoint groups.
 
+use std::borrow::Cow;
+
 use super::{Phase, Turn};
 
 pub struct Groups {
@@ -36,7 +38,7 @@ impl Phase for Groups {
         })
     }
 
-    fn group(&self, index: usize) -> Option<&[usize]> {
-        Some(&self.groups[self.numbers[index]?])
+    fn group(&self, index: usize, _round: u32) -> Option<Cow<'_, [usize]>> {
+        Some(Cow::from(&self.groups[self.numbers[index]?]))
     }
 }

@@ -6,21 +6,25 @@ mod groups;
 mod table;
 #[cfg(test)]
 mod tests;
+mod worlds;
 
 use std::{
     borrow::Cow,
     collections::{HashMap, HashSet},
 };
 
-use fleetmark_proto::v1::{Endpoint, Layout, Node, Pair, Pattern, Scope, Stage};
+use fleetmark_proto::v1::{Endpoint, Layout, Node, Pace, Pair, Pattern, Scope, Stage};
 use fleetmark_results::{Grouping, MAX_GPUS, Place, rails};
 
-use self::{circle::Circles, groups::Groups, table::Table};
+pub use self::worlds::MAX_WORLD_SIZE;
+use self::{circle::Circles, groups::Groups, table::Table, worlds::Worlds};
 
 /// The rounds that `quick` spends between nodes, and inside each node.
 const QUICK_ROUNDS: (usize, usize) = (5, 2);
 /// The same for a group's subgroups of two.
 const SUBGROUP_ROUNDS: (usize, usize) = (3, 2);
+/// With more, a pairing's set-up is a small part of its time, and a world's reports grow large.
+pub const MAX_SCANNED_SPECS: usize = 256;
 
 /// An endpoint's job in one round. Its partner is itself if the job is local, or its whole group's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,8 +41,12 @@ trait Phase: Send {
     /// An endpoint's first turn in round `first` or later.
     fn next(&self, index: usize, first: u32) -> Option<Turn>;
     /// All that take part in the job in which an endpoint is its own partner.
-    fn group(&self, _index: usize) -> Option<&[usize]> {
+    fn group(&self, _index: usize, _round: u32) -> Option<Cow<'_, [usize]>> {
         None
+    }
+    /// Whether two members of one world measure each other in it.
+    fn measures(&self, _pair: [usize; 2], _round: u32) -> bool {
+        false
     }
 }
 
@@ -51,13 +59,17 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(layout: &Layout, stage: &Stage) -> Self {
-        let mut schedule = Self {
+    fn empty(layout: &Layout, stage: &Stage) -> Self {
+        Self {
             names: layout.nodes.iter().map(|node| node.name.clone()).collect(),
             places: places(&layout.nodes, stage.on_gpu),
             phases: Vec::new(),
             is_of_groups: stage.scope() == Scope::Group,
-        };
+        }
+    }
+
+    pub fn new(layout: &Layout, stage: &Stage) -> Self {
+        let mut schedule = Self::empty(layout, stage);
         if schedule.is_of_groups {
             schedule.phases = schedule.form_groups(layout, stage);
             return schedule;
@@ -80,6 +92,35 @@ impl Schedule {
             schedule.phases.push(Box::new(alone));
         }
         schedule
+    }
+
+    /// The worlds in which a scan would measure the stage's pairs. None if it cannot be scanned.
+    pub fn of_worlds(layout: &Layout, stage: &Stage) -> Option<Self> {
+        let can_scan = |&spec: &u32| {
+            let name = &layout.specs[spec as usize].benchmark;
+            (layout.benchmarks.iter()).any(|it| it.name == *name && it.can_scan)
+        };
+        let (pattern, pace) = (layout.plan().pattern(), layout.plan().pace());
+        let is_fit = stage.scope() == Scope::Pair
+            && stage.retest.is_none()
+            && matches!((pattern, pace), (Pattern::All | Pattern::Full, Pace::Eager))
+            && stage.specs.len() <= MAX_SCANNED_SPECS
+            && stage.specs.iter().all(can_scan);
+        let mut schedule = is_fit.then(|| Self::empty(layout, stage))?;
+        let count = schedule.places.len();
+        let rail = rails::of_places(&layout.nodes, &schedule.places);
+        let by_rail = group_by(count, |index| rail[index]);
+        let by_node = group_by(count, |index| schedule.places[index].node());
+        schedule.phases = vec![
+            Box::new(Worlds::new(count, &by_rail, pattern == Pattern::Full)),
+            Box::new(Worlds::new(count, &by_node, false)),
+        ];
+        Some(schedule)
+    }
+
+    /// The worlds, if the plan has the stage scanned.
+    pub fn of_scan(layout: &Layout, stage: &Stage) -> Option<Self> {
+        (layout.plan().scan).then(|| Self::of_worlds(layout, stage))?
     }
 
     fn form_groups(&self, layout: &Layout, stage: &Stage) -> Vec<Box<dyn Phase>> {
@@ -235,8 +276,24 @@ impl Schedule {
         if turn.partner != index {
             return vec![index.min(turn.partner), index.max(turn.partner)].into();
         }
-        let group = self.phases.iter().find_map(|phase| phase.group(index));
-        group.map_or_else(|| vec![index].into(), Cow::from)
+        let group = (self.phase(turn.round)).and_then(|(phase, round)| phase.group(index, round));
+        group.unwrap_or_else(|| vec![index].into())
+    }
+
+    /// Whether two members of a world of this round measure each other in it.
+    pub fn measures(&self, pair: [usize; 2], round: u32) -> bool {
+        (self.phase(round)).is_some_and(|(phase, round)| phase.measures(pair, round))
+    }
+
+    /// The phase that has a round, and the round's number there.
+    fn phase(&self, mut round: u32) -> Option<(&dyn Phase, u32)> {
+        for phase in &self.phases {
+            match round.checked_sub(phase.rounds()) {
+                Some(later) => round = later,
+                None => return Some((&**phase, round)),
+            }
+        }
+        None
     }
 
     /// The jobs of one round, each as its members.

@@ -24,11 +24,12 @@ use crate::platform::nvshmem_settings::{
 };
 
 /// Each with a value that means the same as none, since a buffer cannot be unset.
-const LATE: [(&str, &str); 16] = [
+const LATE: [(&str, &str); 17] = [
     ("BOOTSTRAP_UID_SOCK_IFNAME", ""),
     ("BOOTSTRAP_UID_SOCK_FAMILY", "AF_INET"),
     ("CONF_FILE", ""),
     ("CUMEM_GRANULARITY", "512M"),
+    ("MAX_TEAMS", "128"),
     ("REMOTE_TRANSPORT", "ibrc"),
     ("IB_ENABLE_IBGDA", "0"),
     ("IB_NUM_RC_PER_DEVICE", "1"),

@@ -71,11 +71,11 @@ fn warm_up(job: &Job) {
 }
 
 fn explain(job: &Job, output: &str) -> Option<Stop> {
-    let partner = job.nodes.get(1_usize.checked_sub(job.rank)?)?;
     log::shows_dead_path(output).then(|| {
         Stop::Unreachable(format!(
-            "RDMA packets to {partner} went unanswered: check both ports and the switches between \
-             them, and on RoCE set NVSHMEM_IB_GID_INDEX or NVSHMEM_IB_ADDR_RANGE"
+            "RDMA packets to {} went unanswered: check both ports and the switches between \
+             them, and on RoCE set NVSHMEM_IB_GID_INDEX or NVSHMEM_IB_ADDR_RANGE",
+            job.others()
         ))
     })
 }

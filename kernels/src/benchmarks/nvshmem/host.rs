@@ -59,7 +59,7 @@ functions! {
     }
 }
 
-/// GPU memory, which a pairing allocates once.
+/// GPU memory, which a job allocates once.
 #[derive(Clone, Copy)]
 pub(super) struct Footprint {
     pub heap_words: usize,
@@ -80,10 +80,10 @@ pub(super) struct Host {
     log_level: Option<NonNull<c_int>>,
 }
 
-/// One of two running PEs. Dropping it leaves NVSHMEM running, as stopping needs the partner.
+/// A running PE. Dropping it leaves NVSHMEM running, as stopping needs the others.
 pub(super) struct Pe {
     host: Host,
-    /// The same words on both PEs, as NVSHMEM's operations address them.
+    /// The same words on all PEs, as NVSHMEM's operations address them.
     pub heap: Buffer,
     /// For what kernels record. Allocating it for each cell would slow a pairing.
     pub scratch: Buffer,
@@ -105,7 +105,7 @@ impl Host {
         Ok(Self { api, log_level })
     }
 
-    /// Starts listening for both PEs, and returns the id by which they find this one.
+    /// Starts listening for all PEs, and returns the id by which they find this one.
     pub fn listen(&self) -> Result<Vec<u8>, Stop> {
         let mut id = Id([0; ID_BYTES]);
         id.0[..4].copy_from_slice(&tag(ID_BYTES as u32).to_ne_bytes());
@@ -116,11 +116,11 @@ impl Host {
         Ok(id.0.to_vec())
     }
 
-    /// Starts this PE on `gpu`, together with the other.
+    /// Starts this PE on `gpu`, together with the others.
     pub fn start(
         self,
         gpu: &Gpu,
-        rank: usize,
+        [rank, size]: [usize; 2],
         id: &[u8],
         cubin: &Cubin,
         footprint: Footprint,
@@ -131,14 +131,14 @@ impl Host {
         // NVSHMEM keeps the pointers.
         let id = Box::leak(Box::new(Id(id)));
         let attributes = Box::leak(Box::new(Attributes::blank()));
-        let (api, rank) = (&self.api, c_int::from(rank != 0));
+        let (api, rank, size) = (&self.api, rank as c_int, size as c_int);
 
         // SAFETY: the structures have the sizes that their tags state and live for ever, and `gpu`
         // is current. The heap is allocated only once NVSHMEM is up, and freed only with the `Pe`.
         let heap = unsafe {
             succeeded(
                 "take the id",
-                (api.nvshmemx_set_attr_uniqueid_args)(rank, 2, id, attributes),
+                (api.nvshmemx_set_attr_uniqueid_args)(rank, size, id, attributes),
             )?;
             succeeded(
                 "start",
@@ -193,7 +193,7 @@ impl Pe {
         Ok([words[0], words[1]])
     }
 
-    /// Stops this PE, together with the other.
+    /// Stops this PE, together with the others.
     pub fn stop(self) {
         let api = &self.host.api;
         // SAFETY: NVSHMEM is up, and the module and the heap go with `self`.

@@ -1,4 +1,4 @@
-//! Benchmarks between two GPUs through NVSHMEM. All those of a job share one [`Pairing`].
+//! Benchmarks between two GPUs through NVSHMEM. All those of a job share one [`World`].
 
 mod agreement;
 mod atomic;
@@ -19,8 +19,9 @@ mod support;
 #[cfg(test)]
 mod tests;
 mod transfer;
+mod world;
 
-use self::{host::Footprint, network::Obstacle, pairing::Pairing, request::Request};
+use self::{host::Footprint, network::Obstacle, pairing::Pairing, request::Request, world::World};
 pub use self::{relay::flush_output, trial::try_nvshmem};
 use crate::{
     contract::{
@@ -74,26 +75,48 @@ fn check(survey: &Survey) -> Result<(), String> {
 }
 
 fn run(job: &Job, context: &mut dyn JobContext) -> Result<(), Stop> {
-    let mut pairing = match Pairing::open(job, context, footprint_for(&job.cells))? {
-        Ok(pairing) => pairing,
+    let mut world = match World::open(job, context, footprint_for(&job.cells))? {
+        Ok(world) => world,
         Err(obstacle) => return give_up(job, context, obstacle),
     };
     context.line_up()?;
+    if job.world.is_some() {
+        // A member that is still starting would disturb the first round.
+        world.mesh.barrier()?;
+    }
+    for round in job.rounds() {
+        match round {
+            Some((partner, cells)) => measure(&mut world.pairing(partner)?, job, cells, context)?,
+            None => context.working_on(None),
+        }
+        world.mesh.barrier()?;
+    }
+    world.close(context.escape());
+    Ok(())
+}
+
+fn measure(
+    pairing: &mut Pairing,
+    job: &Job,
+    cells: &[Cell],
+    context: &mut dyn JobContext,
+) -> Result<(), Stop> {
     // One direction at a time, since two PEs on one GPU pay for each change of turn.
-    let from = |rank| job.cells.iter().filter(move |cell| cell.from_rank == rank);
-    for cell in from(0).chain(from(1)) {
+    let mut cells = Vec::from_iter(cells);
+    cells.sort_by_key(|cell| cell.from_rank);
+    for cell in cells {
         context.working_on(Some(cell.id));
         let ours = cell.from_rank == job.rank;
-        match request(cell).map(|request| (request.obstacle(&pairing), request)) {
-            Ok((None, request)) if ours => context.report(cell.id, request.measure(&mut pairing)?),
-            Ok((None, request)) => request.serve(&mut pairing)?,
+        match request(cell).map(|request| (request.obstacle(pairing), request)) {
+            Ok((None, request)) if ours => context.report(cell.id, request.measure(pairing)?),
+            Ok((None, request)) => request.serve(pairing)?,
             Ok((Some(reason), _)) if ours => context.report_unsupported(cell.id, reason),
             Err(miss) if ours => context.report(cell.id, Err(miss)),
             _ => {}
         }
         context.working_on(None);
     }
-    pairing.close(context.escape())
+    Ok(())
 }
 
 fn request(cell: &Cell) -> Result<Box<dyn Request>, Miss> {

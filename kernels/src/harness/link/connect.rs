@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Link,
     dialler::Dialler,
-    handshake::ListenAddress,
+    handshake::{ListenAddress, MAX_MEMBERS, chosen},
     interfaces::{MAX_ADDRESSES, Network},
     listener::Listener,
 };
@@ -36,31 +36,44 @@ pub(super) struct Offer {
     pub addresses: Vec<ListenAddress>,
 }
 
+/// A link to each other member, with its rank. All members come to the two ends of a link at the
+/// same step, so none waits for ever if each uses its links in this order.
 pub(super) fn connect(
     network: &Network,
     job: &Job,
     context: &mut dyn JobContext,
-) -> Result<Link, Stop> {
-    if job.nodes.len() != 2 || job.rank > 1 {
-        return Err(Stop::Error("a link needs a job for two".into()));
+) -> Result<Vec<(usize, Link)>, Stop> {
+    let size = job.nodes.len();
+    if !(2..=MAX_MEMBERS).contains(&size) || job.rank >= size {
+        return Err(Stop::Error(format!(
+            "links need a job of 2 to {MAX_MEMBERS} members"
+        )));
     }
     let allowed = &job.site.interfaces;
-    let listener = listen(network, &job.site)?;
+    let mut listener = listen(network, &job.site)?;
     let ours = Offer {
         stack: network.stack.clone(),
         addresses: listener.addresses(),
     };
-    let theirs = exchange_offers(&ours, job, context)?;
-    let loopback = theirs.stack == ours.stack;
-    let mut attempt = Attempt {
-        job,
-        listener,
-        dialler: Dialler::start(theirs.addresses, network, allowed, loopback),
-        dialled: None,
-        started: Instant::now(),
+    let ours = serde_json::to_vec(&ours).map_err(|error| Stop::Error(error.to_string()))?;
+    let offers = context.exchange(&ours)?;
+    let link_to = |partner: usize| {
+        let offer = offers.get(partner).map_or(&[][..], Vec::as_slice);
+        let theirs = read_offer(offer, &job.nodes[partner])?;
+        let loopback = theirs.stack == network.stack;
+        let mut attempt = Attempt {
+            job,
+            partner,
+            listener: &mut listener,
+            dialler: Dialler::start(theirs.addresses, network, allowed, loopback),
+            dialled: None,
+            started: Instant::now(),
+        };
+        attempt.run()?;
+        Ok((partner, attempt.conclude(loopback)?))
     };
-    attempt.run()?;
-    attempt.conclude(loopback)
+    let partners = (1..size.next_power_of_two()).map(|step| job.rank ^ step);
+    partners.filter(|&it| it < size).map(link_to).collect()
 }
 
 fn listen(network: &Network, site: &Site) -> Result<Listener, Stop> {
@@ -94,26 +107,23 @@ fn listen(network: &Network, site: &Site) -> Result<Listener, Stop> {
     )))
 }
 
-fn exchange_offers(ours: &Offer, job: &Job, context: &mut dyn JobContext) -> Result<Offer, Stop> {
-    let unreadable = |error: serde_json::Error| {
+fn read_offer(offer: &[u8], partner: &str) -> Result<Offer, Stop> {
+    let mut theirs: Offer = serde_json::from_slice(offer).map_err(|error| {
         Stop::Error(format!(
-            "cannot trade addresses with {} ({:?} error): \
+            "cannot trade addresses with {partner} ({:?} error): \
              check that both agents are the same version",
-            job.partner(),
             // Its own text could quote a secret.
             error.classify()
         ))
-    };
-    let offers = context.exchange(&serde_json::to_vec(ours).map_err(unreadable)?)?;
-    let offer = offers.get(1 - job.rank).map_or(&[][..], Vec::as_slice);
-    let mut theirs: Offer = serde_json::from_slice(offer).map_err(unreadable)?;
+    })?;
     theirs.addresses.truncate(MAX_ADDRESSES);
     Ok(theirs)
 }
 
 struct Attempt<'a> {
     job: &'a Job,
-    listener: Listener,
+    partner: usize,
+    listener: &'a mut Listener,
     dialler: Dialler,
     /// The connection that this end chose, and when.
     dialled: Option<(TcpStream, Instant)>,
@@ -132,8 +142,12 @@ impl Attempt<'_> {
 
     fn deadline(&self) -> Instant {
         if let Some((_, since)) = self.dialled {
-            // The partner has begun to dial, and will have given up by then.
-            since + self.connect_timeout()
+            match self.job.world {
+                // The partner has begun to dial, and will have given up by then.
+                None => since + self.connect_timeout(),
+                // It may still be waiting for another.
+                Some(_) => since + self.patience(),
+            }
         } else if let Some(settle_at) = self.dialler.settle_at() {
             settle_at
         } else if self.dialler.awaits_answer() {
@@ -146,14 +160,16 @@ impl Attempt<'_> {
 
     /// Listens and dials until both have succeeded or time is up.
     fn run(&mut self) -> Result<(), Stop> {
+        let chosen = chosen(self.job.rank, self.partner);
         loop {
             let now = Instant::now();
             self.listener.advance();
-            if let Some(stream) = self.dialler.advance(now) {
+            if let Some(stream) = self.dialler.advance(now, chosen) {
                 self.dialled = Some((stream, now));
             }
             let left = self.deadline().saturating_duration_since(now);
-            if left.is_zero() || (self.dialled.is_some() && self.listener.admitted.is_some()) {
+            let is_admitted = self.listener.admitted.contains_key(&chosen);
+            if left.is_zero() || (self.dialled.is_some() && is_admitted) {
                 return Ok(());
             }
             let interests = self.listener.interests().chain(self.dialler.interests());
@@ -166,24 +182,25 @@ impl Attempt<'_> {
     }
 
     fn conclude(mut self, loopback: bool) -> Result<Link, Stop> {
-        let job = self.job;
-        match (self.dialled.take(), self.listener.admitted.take()) {
+        let (job, partner) = (self.job, self.partner);
+        let admitted = self.listener.admitted.remove(&chosen(job.rank, partner));
+        match (self.dialled.take(), admitted) {
             (Some((outward, _)), Some((inward, interface))) => {
-                let stream = if job.rank == 0 { outward } else { inward };
+                let stream = if job.rank < partner { outward } else { inward };
                 Ok(Link {
                     interface,
                     loopback,
-                    ..Link::over(stream, job, self.patience())?
+                    ..Link::over(stream, job, partner, self.patience())?
                 })
             }
             // Only the partner knows what it tried, and it says so on the connection that works.
             (Some((outward, _)), None) => {
-                Err(Link::over(outward, job, self.connect_timeout())?.receive()?)
+                Err(Link::over(outward, job, partner, self.connect_timeout())?.receive()?)
             }
             (None, admitted) => {
                 let stop = self.failure();
                 if let Some((inward, _)) = admitted {
-                    let link = Link::over(inward, job, self.connect_timeout());
+                    let link = Link::over(inward, job, partner, self.connect_timeout());
                     // This end's reason stands whether or not the partner hears it.
                     let _ = link.and_then(|mut link| link.send(&stop));
                 }
@@ -193,7 +210,10 @@ impl Attempt<'_> {
     }
 
     fn failure(&self) -> Stop {
-        let (us, them) = (&self.job.nodes[self.job.rank], self.job.partner());
+        let (us, them) = (
+            &self.job.nodes[self.job.rank],
+            &self.job.nodes[self.partner],
+        );
         let tried = self.dialler.describe(self.deadline() - self.started);
         if self.dialler.awaits_answer() {
             return Stop::PartnerGone(format!("{them} does not answer {us}. Tried {tried}"));

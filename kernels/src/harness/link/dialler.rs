@@ -13,7 +13,7 @@ use rustix::{
 use socket2::{Domain, Socket, Type};
 
 use super::{
-    handshake::{CHOSEN, ListenAddress, Matcher},
+    handshake::{ListenAddress, Matcher},
     interfaces::{Network, place},
 };
 
@@ -100,9 +100,9 @@ impl Dialler {
         self.connections().any(|it| it.stage == Stage::Knocked)
     }
 
-    /// Does all that can be done without waiting. Once it has chosen, it returns that connection
-    /// and hangs up the rest.
-    pub fn advance(&mut self, now: Instant) -> Option<TcpStream> {
+    /// Does all that can be done without waiting. Once it has chosen, it sends `chosen` on that
+    /// connection and returns it, and hangs up the rest.
+    pub fn advance(&mut self, now: Instant, chosen: u8) -> Option<TcpStream> {
         for Candidate { to, connection } in &mut self.candidates {
             if let Ok(Err(error)) = connection.as_mut().map(|it| it.advance(to)) {
                 *connection = Err(error);
@@ -121,7 +121,7 @@ impl Dialler {
             .flat_map(|it| it.connection)
             .nth(best)?;
         // If the partner has gone since it answered, the next use of the connection says so.
-        let _ = connection.stream.write_all(CHOSEN);
+        let _ = connection.stream.write_all(&[chosen]);
         Some(connection.stream)
     }
 

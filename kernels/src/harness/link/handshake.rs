@@ -1,7 +1,7 @@
 //! How the two ends recognise each other.
 //!
 //! The dialler sends an address's `knock` and the listener replies with its `answer`. The dialler
-//! then sends [`CHOSEN`] on the best connection and closes the rest. Each address has its own
+//! then sends [`chosen`] on the best connection and closes the rest. Each address has its own
 //! secrets, so one that leads to a stranger gives nothing away about the others.
 
 use std::{
@@ -14,7 +14,13 @@ use subtle::ConstantTimeEq;
 
 pub(super) type Secret = [u8; 16];
 
-pub(super) const CHOSEN: &[u8] = b"!";
+/// The most members that [`chosen`] tells apart.
+pub(super) const MAX_MEMBERS: usize = 256;
+
+/// It tells a listener which of its partners has dialled. Released agents know only `!`.
+pub(super) fn chosen(rank: usize, partner: usize) -> u8 {
+    b' '.wrapping_add((rank ^ partner) as u8)
+}
 
 /// One address at which a worker waits for its partner.
 #[derive(Clone, Serialize, Deserialize)]

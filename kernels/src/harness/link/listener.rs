@@ -1,8 +1,8 @@
-//! The listening half of a link: it lets in the partner and nobody else.
+//! The listening half of a link: it lets in the partners and nobody else.
 
 use std::{
-    collections::VecDeque,
-    io::{self, Write},
+    collections::{BTreeMap, VecDeque},
+    io::{self, ErrorKind, Read, Write},
     net::{IpAddr, TcpListener, TcpStream},
     ops::RangeInclusive,
 };
@@ -10,7 +10,7 @@ use std::{
 use rustix::event::{PollFd, PollFlags};
 
 use super::{
-    handshake::{CHOSEN, ListenAddress, Matcher},
+    handshake::{ListenAddress, Matcher},
     interfaces::{Address, MAX_ADDRESSES},
 };
 
@@ -21,8 +21,9 @@ const MAX_STRANGERS: usize = 4 * MAX_ADDRESSES;
 pub(super) struct Listener {
     sockets: Vec<(TcpListener, ListenAddress)>,
     connections: VecDeque<Connection>,
-    /// The connection that the partner chose, and the interface that it dialled.
-    pub admitted: Option<(TcpStream, String)>,
+    /// By the byte that a partner sent: the connection that it chose, and the interface that it
+    /// dialled.
+    pub admitted: BTreeMap<u8, (TcpStream, String)>,
 }
 
 struct Connection {
@@ -60,9 +61,12 @@ impl Listener {
         self.accept();
         for mut connection in std::mem::take(&mut self.connections) {
             let (_, address) = &self.sockets[connection.socket];
-            match connection.is_chosen(address) {
-                Ok(true) => self.admitted = Some((connection.stream, address.interface.clone())),
-                Ok(false) => self.connections.push_back(connection),
+            match connection.chosen_by(address) {
+                Ok(Some(partner)) => {
+                    let admitted = (connection.stream, address.interface.clone());
+                    self.admitted.insert(partner, admitted);
+                }
+                Ok(None) => self.connections.push_back(connection),
                 Err(_) => {}
             }
         }
@@ -95,20 +99,24 @@ impl Listener {
 /// Listens on the first free one of `ports`, or else on any port.
 fn listen_within(ip: IpAddr, ports: Option<RangeInclusive<u16>>) -> io::Result<TcpListener> {
     let is_taken = |bound: &io::Result<_>| {
-        (bound.as_ref()).is_err_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+        (bound.as_ref()).is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
     };
     let mut tries = ports
         .unwrap_or(0..=0)
         .map(|port| TcpListener::bind((ip, port)));
-    (tries.find(|bound| !is_taken(bound))).unwrap_or(Err(io::ErrorKind::AddrInUse.into()))
+    (tries.find(|bound| !is_taken(bound))).unwrap_or(Err(ErrorKind::AddrInUse.into()))
 }
 
 impl Connection {
-    fn is_chosen(&mut self, address: &ListenAddress) -> io::Result<bool> {
+    fn chosen_by(&mut self, address: &ListenAddress) -> io::Result<Option<u8>> {
         if !self.known && self.matcher.has_received(&self.stream, &address.knock)? {
             self.known = true;
             self.stream.write_all(&address.answer)?;
         }
-        Ok(self.known && self.matcher.has_received(&self.stream, CHOSEN)?)
+        let mut chosen = [0];
+        match self.known.then(|| self.stream.read_exact(&mut chosen)) {
+            Some(Err(error)) if error.kind() == ErrorKind::WouldBlock => Ok(None),
+            read => Ok(read.transpose()?.map(|()| chosen[0])),
+        }
     }
 }

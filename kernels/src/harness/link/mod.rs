@@ -1,4 +1,4 @@
-//! A direct TCP connection between the two workers of a pairing.
+//! A direct TCP connection between two workers of a job.
 //!
 //! Each end listens on its addresses and offers them through one exchange. Each then dials all of
 //! the other's at once and chooses the best that answers, so both directions are shown to work.
@@ -8,6 +8,7 @@ mod dialler;
 mod handshake;
 mod interfaces;
 mod listener;
+mod mesh;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +21,7 @@ use std::{
 use serde::{Serialize, de::DeserializeOwned};
 
 use self::interfaces::Network;
+pub use self::mesh::Mesh;
 use super::Channel;
 use crate::contract::{End, Job, JobContext, Measurement, Stop};
 
@@ -43,26 +45,36 @@ pub struct Link {
 impl Link {
     /// Connects the two workers of `job`. Both call it; it uses one of the job's exchanges.
     pub fn open(job: &Job, context: &mut dyn JobContext) -> Result<Self, Stop> {
-        Self::open_in(&Network::here()?, job, context)
-    }
-
-    fn open_in(network: &Network, job: &Job, context: &mut dyn JobContext) -> Result<Self, Stop> {
-        let mut link = connect::connect(network, job, context)?;
-        let address = link.stream.local_addr().map_err(|e| link.stop(e))?.ip();
-        link.local.nic = network.interface_of(address).map(str::to_owned);
-        link.local.address = Some(address.to_string());
-        link.send(&link.local_end())?;
-        link.remote = link.receive()?;
+        let links = <[_; 1]>::try_from(Self::open_all(job, context)?);
+        let [(_, link)] = links.map_err(|_| Stop::Error("a link needs a job for two".into()))?;
         Ok(link)
     }
 
+    fn open_all(job: &Job, context: &mut dyn JobContext) -> Result<Vec<(usize, Self)>, Stop> {
+        let network = Network::here()?;
+        let mut links = connect::connect(&network, job, context)?;
+        for (_, link) in &mut links {
+            let address = link.stream.local_addr().map_err(|e| link.stop(e))?.ip();
+            link.local.nic = network.interface_of(address).map(str::to_owned);
+            link.local.address = Some(address.to_string());
+            link.send(&link.local_end())?;
+            link.remote = link.receive()?;
+        }
+        Ok(links)
+    }
+
     /// Makes a connection blocking. It knows nothing yet of its two ends.
-    fn over(stream: TcpStream, job: &Job, patience: Duration) -> Result<Self, Stop> {
+    fn over(
+        stream: TcpStream,
+        job: &Job,
+        partner: usize,
+        patience: Duration,
+    ) -> Result<Self, Stop> {
         let link = Self {
             stream,
-            partner: job.partner().to_owned(),
+            partner: job.nodes[partner].clone(),
             patience,
-            speaks_first: job.rank == 0,
+            speaks_first: job.rank < partner,
             interface: String::new(),
             local: End::default(),
             remote: End::default(),

@@ -18,7 +18,7 @@ use super::{
     intrusion::{Detector, Identity, Partner},
 };
 use crate::{
-    contract::{Escape, GpuConditions, Group, JobContext, Outcome, Profile, Scope, Stop},
+    contract::{Escape, GpuConditions, JobContext, Outcome, Profile, Scope, Stop},
     platform::{
         inventory::{self, Root},
         lock,
@@ -35,13 +35,13 @@ const GRACE: Duration = Duration::from_secs(3);
 pub(crate) fn guarded(
     uuid: &str,
     scope: Scope,
-    group: Option<&Group>,
+    sharers: Option<usize>,
     context: &mut dyn JobContext,
     job: impl FnOnce(&mut dyn JobContext) -> Result<(), Stop>,
 ) -> Result<(), Stop> {
     let connect = || Health::of(uuid);
     Guard::new(uuid, scope, Identity::own(), Root::real(), &connect)
-        .among(group)
+        .among(sharers)
         .run(context, job)
 }
 
@@ -82,10 +82,14 @@ impl<'a, S: Sensors> Guard<'a, S> {
         }
     }
 
-    /// Makes room for the other members of a group, where they may be on this GPU.
-    pub fn among(self, group: Option<&Group>) -> Self {
-        if let Some(group) = group.filter(|it| it.shares_gpus) {
-            lock(&self.detector).partner = Partner::Members(group.size.saturating_sub(1));
+    /// Makes room for so many other members of a group or a world on this GPU.
+    pub fn among(mut self, sharers: Option<usize>) -> Self {
+        if let Some(sharers) = sharers {
+            self.scope = Scope::Group;
+            lock(&self.detector).partner = match sharers {
+                0 => Partner::Elsewhere,
+                count => Partner::Members(count),
+            };
         }
         self
     }

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     contract::{
-        Escape, GpuConditions, Group, JobContext, Measurement, Outcome, PcieLink, Scope, Stop,
+        Escape, GpuConditions, JobContext, Measurement, Outcome, PcieLink, Scope, Stop,
         test_context,
     },
     platform::inventory::Root,
@@ -248,21 +248,16 @@ fn a_partner_is_allowed_only_on_a_gpu_that_it_shares_or_copies_to() {
 
 #[test]
 fn members_of_a_group_are_allowed_only_if_they_share_gpus_and_a_stranger_never_is() {
-    for (shares_gpus, listed, allowed) in [
-        (true, &[US, PARTNER, EARLIER_WORKER][..], true),
-        (true, &[US, PARTNER, PYTHON], false),
-        (false, &[US, PARTNER], false),
+    for (sharers, listed, allowed) in [
+        (2, &[US, PARTNER, EARLIER_WORKER][..], true),
+        (2, &[US, PARTNER, PYTHON], false),
+        (0, &[US, PARTNER], false),
     ] {
         let ((root, _folder), gpu) = (machine(), FakeGpu::with(&[]));
         let connect = || Some(gpu.clone());
-        let group = Group {
-            size: 3,
-            members: Vec::new(),
-            shares_gpus,
-        };
         let guard = Guard::new("GPU-a", Scope::Group, Identity::on_host(US), root, &connect);
         let ended = guard
-            .among(Some(&group))
+            .among(Some(sharers))
             .run(&mut Recorder::default(), |context| {
                 gpu.show(&[listed]);
                 one_cell(context, 0);

@@ -12,12 +12,13 @@ mod partition;
 mod paths;
 mod shared;
 mod strays;
+mod worlds;
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetmark_proto::v1::Symptom;
 use fleetmark_results::{
-    Place, Trip,
+    Path, Place, Trip,
     baseline::{Baseline, Matrices},
     matrix::{Matrix, Reading, Retested},
     stats,
@@ -77,14 +78,14 @@ impl Search {
 
     /// Takes out what a turn has changed for healthy parts too.
     fn without_drift(&self, matrix: &Matrix) -> Retests {
+        let mut retests = matrix.retests.clone();
+        if !self.is_about_speed() {
+            return retests;
+        }
+        worlds::as_if_scanned(matrix, &self.baseline, &self.controls, &mut retests);
         // By turn: the excesses of all trips, and of those that should be healthy.
         let mut turns: BTreeMap<u32, [Vec<f32>; 2]> = BTreeMap::new();
-        for it in matrix
-            .retests
-            .values()
-            .flatten()
-            .filter(|_| self.is_about_speed())
-        {
+        for it in retests.values().flatten() {
             let [all, healthy] = turns.entry(it.turn).or_default();
             let excess = self.baseline.excess(&it.reading);
             all.extend(excess);
@@ -99,7 +100,6 @@ impl Search {
             (healthy.len() > 1 && has_drifted).then_some((turn, stats::median(healthy)?))
         };
         let drifts = BTreeMap::from_iter(turns.into_iter().filter_map(drift));
-        let mut retests = matrix.retests.clone();
         for it in retests.values_mut().flatten() {
             if let Some((cost, drift)) = it.reading.cost().zip(drifts.get(&it.turn)) {
                 it.reading.set_cost(cost - drift);
@@ -261,10 +261,11 @@ fn controls<'r>(fabric: &Paths, good: impl Iterator<Item = &'r Reading>) -> Vec<
 pub fn shows(matrix: &Matrix, symptom: Symptom) -> bool {
     let mut readings = matrix.readings.iter();
     let known = matrix.paths.iter().filter(|path| !path.name.is_empty());
+    let differs = |path: &Path| !known.clone().all(|other| other.has_route_of(path));
     match symptom {
         Symptom::Failing => readings.any(|reading| reading.failures() > 0),
         Symptom::Corrupt => readings.any(Reading::is_corrupt),
-        Symptom::Odd => known.count() > 1 || readings.any(Reading::took_unasked_path),
+        Symptom::Odd => known.clone().any(differs) || readings.any(Reading::took_unasked_path),
         _ => readings.any(|reading| reading.cost().is_some()),
     }
 }

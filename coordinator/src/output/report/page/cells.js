@@ -53,6 +53,7 @@ function cellFacts(cell) {
     [cell.to ? "From" : "On", endFacts(cell.from_nic, cell.from_address, cell.from_gpu_conditions)],
     ["To", endFacts(cell.to_nic, cell.to_address, cell.to_gpu_conditions)],
     ["Atomics by", cell.atomics_by],
+    ["World", cell.world_size ? `${cell.world_size} PEs` : null],
     ["Timer", cell.timer],
     ["Shared", cell.shared ? "several agents use this GPU" : null],
     ...Object.entries(cell.metrics).map(([name, value]) => [name, figure(value, 4)]),

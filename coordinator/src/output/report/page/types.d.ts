@@ -140,6 +140,7 @@ interface Cell {
   path: string | null;
   timer: string | null;
   atomics_by: string | null;
+  world_size: number | null;
   shared: boolean;
   warnings: string[];
   metrics: Record<string, number>;

@@ -2,13 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetmark_plan::retry::CellId;
-use fleetmark_proto::v1::{Arrive, Report, Seat, Status};
+use fleetmark_proto::v1::{Arrive, Report, Seat};
 
 use super::Stage;
-use crate::scheduling::engine::{
-    World, attempt::Attempt, context::Flags, fleet::AgentId, validate,
-};
+use crate::scheduling::engine::{World, attempt::Attempt, fleet::AgentId};
 
 /// The attempt and rank of a seat, unless it is another agent's or has ended.
 fn own_seat(
@@ -39,35 +36,9 @@ impl Stage {
         let Some((attempt, rank)) = own_seat(&mut self.attempts, agent, report.seat) else {
             return;
         };
-        let (id, job) = (attempt.id(), attempt.due.job);
-        let (mut ended, mut unsupported) = (Vec::new(), Vec::new());
-        for measured in report.cells {
-            let cell = CellId(measured.cell);
-            let measurement = validate::measurement(measured.measurement.unwrap_or_default());
-            if !attempt
-                .workers
-                .report(&mut attempt.job, cell, measurement.status())
-            {
-                continue;
-            }
-            if measurement.status() == Status::Ok {
-                self.known_crashes.survived(job, cell);
-            }
-            match measured.unsupported && measurement.status() == Status::Skipped {
-                true => unsupported.push((cell, measurement)),
-                false => ended.push((cell, measurement)),
-            }
-        }
-        let (flags, excused) = (attempt.claim.flags(), self.context.is_default_plan);
-        self.context
-            .store(&attempt.due, &attempt.job, flags, ended, world);
-        self.context.store(
-            &attempt.due,
-            &attempt.job,
-            Flags { excused, ..flags },
-            unsupported,
-            world,
-        );
+        let id = attempt.id();
+        let (context, known_crashes) = (&self.context, &mut self.known_crashes);
+        attempt.record(rank, report.cells, known_crashes, context, world);
         if let Some(ending) = report.ending {
             if let Some(profile) = report.profile {
                 self.context

@@ -2,9 +2,10 @@
 //!
 //! A job whose endpoint is absent, paused or set aside is passed over, so that nobody waits for it.
 //! Further passes pick such jobs up if the endpoint has come back, and write them off if not. A group
-//! is then measured without it.
+//! is then measured without it. A scan makes such passes over its worlds first, and writes nothing off.
 
 mod events;
+mod worlds;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +24,9 @@ use super::{
     lockstep::Lockstep,
     quarantine::Quarantine,
     queue::{JobQueue, ReadyJob},
+    scan::Scan,
 };
+use crate::scheduling::rounds::Schedule;
 
 /// An endpoint that keeps coming and going gets this many passes.
 const MAX_PASSES: u32 = 20;
@@ -57,6 +60,7 @@ pub struct Stage {
     lockstep: Lockstep,
     quarantine: Quarantine,
     known_crashes: KnownCrashes,
+    scan: Scan,
     /// The further passes that were started for each endpoint.
     passes: BTreeMap<Place, u32>,
     /// This pass ends the jobs of absent endpoints rather than pass over them.
@@ -71,8 +75,9 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(context: StageContext, progress: Progress) -> Self {
+        let worlds = Schedule::of_scan(&context.layout, context.stage());
         Self {
-            queue: JobQueue::new(context.schedule()),
+            queue: worlds.map_or_else(|| JobQueue::new(context.schedule()), JobQueue::of_worlds),
             context,
             progress,
             attempts: BTreeMap::new(),
@@ -80,6 +85,7 @@ impl Stage {
             lockstep: Lockstep::default(),
             quarantine: Quarantine::default(),
             known_crashes: KnownCrashes::default(),
+            scan: Scan::default(),
             passes: BTreeMap::new(),
             is_writing_off: false,
             obstructed: BTreeSet::new(),
@@ -119,12 +125,17 @@ impl Stage {
             if !self.queue.is_through() {
                 return Step::Busy;
             }
-            if self.obstructed.is_empty() {
-                return Step::Done;
-            }
-            if let Err(away) = self.start_another_pass(world) {
+            let is_last = self.obstructed.is_empty();
+            if !is_last && let Err(away) = self.start_another_pass(world) {
                 self.is_waiting = true;
                 return Step::WaitingFor(away);
+            }
+            if self.queue.is_of_worlds && (is_last || self.is_writing_off) {
+                self.queue = JobQueue::new(self.context.schedule());
+                self.is_writing_off = false;
+                self.passes.clear();
+            } else if is_last {
+                return Step::Done;
             }
         }
     }
@@ -169,7 +180,9 @@ impl Stage {
             let Some(due) = may_start.then(|| self.queue.pop()).flatten() else {
                 return;
             };
-            if self.take(&due, world) && self.context.pace == Pace::Lockstep {
+            if self.queue.is_of_worlds && due.within.is_none() {
+                self.take_world(due, world);
+            } else if self.take(&due, world) && self.context.pace == Pace::Lockstep {
                 forming = Some(due.round);
             }
         }
@@ -196,7 +209,8 @@ impl Stage {
             self.progress.put_back(due.job, job);
             return false;
         }
-        let attempt = Attempt::start(due.clone(), &self.queue, job, claim, &self.context, world);
+        let (queue, context) = (&self.queue, &self.context);
+        let attempt = Attempt::start(due.clone(), queue, job, None, claim, context, world);
         if self.context.pace == Pace::Lockstep {
             self.lockstep.join(attempt.id());
         }
@@ -283,33 +297,45 @@ impl Stage {
     }
 
     /// Deals with what an attempt that is over has left.
-    fn conclude(&mut self, attempt: Attempt, world: &mut World) {
+    fn conclude(&mut self, mut attempt: Attempt, world: &mut World) {
         for waiting in self.locks.release(&attempt.claim.resources) {
             self.queue.push(waiting);
         }
         let due = attempt.due.clone();
+        if let Some(pairings) = attempt.pairings.take() {
+            attempt.conclude(true, &self.context, world);
+            return self.conclude_world(&due, pairings);
+        }
         let job = attempt.conclude(self.cancelled.is_some(), &self.context, world);
         self.put_back(due, job);
     }
 
-    /// Learns from a job that is done, or makes it due again.
+    /// Sends the members of a job that is done on, or makes it due again.
     fn put_back(&mut self, due: ReadyJob, mut job: Job) {
-        if job.is_done() && due.places.len() == 2 && !job.is_group() {
-            let history = std::mem::take(&mut job.history);
-            if history.measured.contains(&true) {
-                self.quarantine.succeeded(due.job);
-            } else if history.troubled {
-                self.quarantine.failed(due.job);
-            }
-            for crash in history.crashes {
-                let link_works = history.measured[crash.cell.source()];
-                self.known_crashes.crashed(due.job, crash, link_works);
-            }
+        if job.is_done() && due.within.is_some() {
+            self.scan.pairing_ended(&due, &job.history);
         }
+        self.learn_from(&due, &mut job);
         if self.progress.put_back(due.job, job) {
             self.queue.pass(&due);
         } else {
             self.queue.push(due);
+        }
+    }
+
+    fn learn_from(&mut self, due: &ReadyJob, job: &mut Job) {
+        if !job.is_done() || due.places.len() != 2 || job.is_group() {
+            return;
+        }
+        let history = std::mem::take(&mut job.history);
+        if history.measured.contains(&true) {
+            self.quarantine.succeeded(&due.places);
+        } else if history.troubled {
+            self.quarantine.failed(due.job);
+        }
+        for crash in history.crashes {
+            let link_works = history.measured[crash.cell.source()];
+            self.known_crashes.crashed(due.job, crash, link_works);
         }
     }
 }

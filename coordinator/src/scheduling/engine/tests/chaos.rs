@@ -92,6 +92,11 @@ fn simulate(seed: u64) {
         random_plan(&mut rng),
     );
     let has_time_to_spare = plan.timeout_ms > 5000;
+    let can_scan = plan.pace() == Pace::Eager && plan.pattern() != Pattern::Quick;
+    let plan = Plan {
+        scan: can_scan && seed.is_multiple_of(2),
+        ..plan
+    };
     let mut sim = Sim::new(nodes, specs, plan, seed);
     sim.repeats = rng.choice([0.0, 0.2]).unwrap();
     let broken = rng

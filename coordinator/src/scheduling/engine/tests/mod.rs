@@ -8,6 +8,7 @@ mod large;
 mod model;
 mod networks;
 mod pacing;
+mod scan;
 mod scripted;
 mod sim;
 

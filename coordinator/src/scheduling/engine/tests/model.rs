@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use fleetmark_proto::CELL_IDS_A_ROUND;
 use fleetmark_proto::v1::{
     Arrive, Cause, Cell, Ending, Measured, Measurement, Node, Report, Seat, Start, Status,
     agent_message::Kind,
@@ -22,6 +23,8 @@ pub struct Step<'a> {
     pub node: &'a str,
     /// Empty in a group.
     pub partner: &'a str,
+    /// The job's members, or 0 in a group.
+    pub size: usize,
     /// The cell's parameter, and whether this is its "from" end.
     pub cell: Option<(&'a str, bool)>,
 }
@@ -33,6 +36,7 @@ pub struct Agent {
     pub is_frozen: bool,
     /// It cannot connect.
     pub is_cut_off: bool,
+    pub takes_worlds: bool,
     /// Empty unless it is paused.
     pub pause_reason: String,
     pub link: Option<LinkId>,
@@ -49,6 +53,7 @@ impl Agent {
             is_running: true,
             is_frozen: false,
             is_cut_off: false,
+            takes_worlds: true,
             pause_reason: String::new(),
             link: None,
             is_welcomed: false,
@@ -71,7 +76,22 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn new(start: Start, now: Duration) -> Self {
+    pub fn new(mut start: Start, now: Duration) -> Self {
+        // Every member goes through every round, whether it has a partner there or not.
+        if let Some(world) = &start.world {
+            let rank = start.seat.unwrap().rank;
+            let in_round = |(round, &partner): (u32, &u32)| {
+                start.cells.iter().map(move |cell| Cell {
+                    id: round * CELL_IDS_A_ROUND + cell.id,
+                    from_rank: match partner == rank {
+                        true => u32::MAX,
+                        false => [rank.min(partner), rank.max(partner)][cell.from_rank as usize],
+                    },
+                    spec: cell.spec.clone(),
+                })
+            };
+            start.cells = (0..).zip(&world.partners).flat_map(in_round).collect();
+        }
         Self {
             deadline: now + Duration::from_millis(start.timeout_ms.into()),
             start,
@@ -96,19 +116,25 @@ impl Worker {
         self.start.cells.get(self.cell?)
     }
 
-    /// The step as `rank` sees it, on that node.
-    pub fn step<'a>(&'a self, rank: u32, node: &'a str) -> Step<'a> {
-        let partner = self.start.nodes.iter().rev().nth(rank as usize);
-        Step {
-            node,
-            partner: partner.map_or("", String::as_str),
-            cell: (self.current_cell()).map(|cell| {
-                (
-                    cell.spec.as_ref().unwrap().params["op"].as_str(),
-                    cell.from_rank == rank,
-                )
-            }),
-        }
+    /// What becomes of the step of `rank`, on that node. In a world, any other member can stop it.
+    pub fn fate(&self, rank: u32, node: &str, fate: &dyn Fn(&Step) -> Fate) -> Fate {
+        let with = |partner: &str| {
+            fate(&Step {
+                node,
+                partner,
+                size: self.start.nodes.len(),
+                cell: (self.current_cell()).map(|cell| {
+                    (
+                        cell.spec.as_ref().unwrap().params["op"].as_str(),
+                        cell.from_rank == rank,
+                    )
+                }),
+            })
+        };
+        let others = (0..).zip(&self.start.nodes).filter(|it| it.0 != rank);
+        let fates = others.map(|(_, partner)| with(partner));
+        let worst = fates.max_by_key(|it| !matches!(it, Fate::Takes(_)));
+        worst.unwrap_or_else(|| with(self.start.nodes.first().map_or("", String::as_str)))
     }
 
     pub fn arrival(&self) -> Kind {

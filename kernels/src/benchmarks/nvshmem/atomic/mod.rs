@@ -52,6 +52,7 @@ pub(crate) static ATOMIC: Benchmark = Benchmark {
         TRANSPORT,
     ],
     in_default_plan: Some(&[]),
+    can_scan: true,
     ..Benchmark::latency(&SETUP)
 };
 
@@ -101,7 +102,7 @@ impl Atomics {
     }
 
     fn may_arrive_late(&self, pairing: &Pairing) -> bool {
-        !self.atomic.fetches && !pairing.support.quiet_completes()
+        !self.atomic.fetches && !pairing.path.support.quiet_completes()
     }
 
     fn expectation(&self) -> Expectation {
@@ -137,7 +138,7 @@ impl Request for Atomics {
     }
 
     fn obstacle(&self, pairing: &Pairing) -> Option<String> {
-        (pairing.support).why_not(OPS[self.atomic.op], TYPES[self.atomic.type_])
+        (pairing.path.support).why_not(OPS[self.atomic.op], TYPES[self.atomic.type_])
     }
 
     fn measure(&self, pairing: &mut Pairing) -> Result<Outcome, Stop> {

@@ -221,7 +221,7 @@ impl Ends<'_> {
         self.has_one_rack() && !self.any(cannot)
     }
 
-    fn direct_access(&self) -> PeerAccess {
+    pub fn direct_access(&self) -> PeerAccess {
         let is_same_gpu = self.sides[0].gpu_uuid == self.sides[1].gpu_uuid;
         if self.site().is_on("DISABLE_P2P") || self.any(|side| side.equipment.is_mig) {
             PeerAccess::None

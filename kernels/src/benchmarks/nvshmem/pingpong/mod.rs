@@ -38,6 +38,7 @@ pub(crate) static PINGPONG: Benchmark = Benchmark {
             .help("Round trips before those that are timed, after one that waits for both kernels"),
         TRANSPORT,
     ],
+    can_scan: true,
     ..Benchmark::latency(&SETUP)
 };
 
@@ -88,8 +89,8 @@ impl Request for PingPong {
     }
 
     fn obstacle(&self, pairing: &Pairing) -> Option<String> {
-        let shared = (pairing.same_gpu && !self.is_forced()).then(|| TIME_SLICES.into());
-        shared.or_else(|| pairing.support.why_not("add", "uint64"))
+        let shared = (pairing.path.same_gpu && !self.is_forced()).then(|| TIME_SLICES.into());
+        shared.or_else(|| pairing.path.support.why_not("add", "uint64"))
     }
 
     fn measure(&self, pairing: &mut Pairing) -> Result<Outcome, Stop> {
@@ -98,7 +99,7 @@ impl Request for PingPong {
         Ok(unless_stalled(ours, theirs).and_then(|trips| {
             let (value, stats) = clock::latency(&trips[self.untimed..], SLOTS)?;
             let mut result = pairing.latency(value, stats);
-            (result.warnings).extend(pairing.same_gpu.then(|| TIME_SLICES.into()));
+            (result.warnings).extend(pairing.path.same_gpu.then(|| TIME_SLICES.into()));
             Ok(result)
         }))
     }

@@ -47,7 +47,7 @@ pub(super) fn run(pairing: &Pairing, request: &Transfers) -> Result<Vec<f64>, Er
     let (area, record) = (request.area, &pairing.pe.scratch);
     assert!(RECORD_WORDS <= record.words(), "no room for the record");
     let kernel = pairing.pe.module.kernel("transfers")?;
-    let split = if pairing.is_mapped {
+    let split = if pairing.path.is_mapped {
         let processors = (pairing.gpu).attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?;
         Split::among_threads(area.bytes, processors as usize, kernel.most_threads()?)
     } else {

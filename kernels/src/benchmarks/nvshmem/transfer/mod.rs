@@ -26,6 +26,7 @@ const TRANSFER: Benchmark = Benchmark {
         Parameter::count("time_limit_ms", 1..=600_000, &["10"]).help("How long to sample"),
         TRANSPORT,
     ],
+    can_scan: true,
     ..Benchmark::bandwidth(&SETUP)
 };
 
@@ -73,7 +74,7 @@ impl Transfers {
     fn outcome(&self, pairing: &Pairing, microseconds: &[f64]) -> Outcome {
         let figures = Figures::of(self.area, microseconds)?;
         let mut result = pairing.measurement(figures.bandwidth.p50, figures.bandwidth);
-        if pairing.is_mapped && pairing.route.has_nic() {
+        if pairing.path.is_mapped && pairing.path.route.has_nic() {
             self.mark_as_direct(&mut result);
         }
         result.metrics = [("device_time_us".into(), figures.time_us)].into();

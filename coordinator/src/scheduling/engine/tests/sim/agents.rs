@@ -101,6 +101,7 @@ impl Sim {
             seats: state.workers.values().map(Worker::seat).collect(),
             pause_reason: state.pause_reason.clone(),
             takes_surveys: true,
+            takes_worlds: state.takes_worlds,
             ..Hello::default()
         };
         self.send(agent, agent_message::Kind::Hello(hello));
@@ -249,7 +250,7 @@ impl Sim {
     /// says so just before its time is up.
     fn begin_step(&mut self, agent: usize, key: Key) {
         let worker = &self.agents[agent].workers[&key];
-        let fate = |(key, node): (&Key, &String)| (self.fate)(&worker.step(key.1, node));
+        let fate = |(key, node): (&Key, &String)| worker.fate(key.1, node, &*self.fate);
         let own = fate((&key, &self.seated[&key]));
         let all = self.seated.range((key.0, 0)..=(key.0, u32::MAX));
         let fates = Vec::from_iter(
@@ -302,6 +303,9 @@ impl Sim {
             return self.send(agent, arrival);
         }
         worker.cell.get_or_insert(0);
+        if worker.start.world.is_some() {
+            worker.deadline = self.now + ms(worker.start.timeout_ms.into());
+        }
         self.timed_sections.entry(key.0).or_insert(self.now);
         match worker.current_cell() {
             Some(_) => self.begin_step(agent, key),
