@@ -1,77 +1,39 @@
-//! Real agents and workers on a made-up NCCL, which is in `nccl.c`.
-
-use std::{cell::Cell, fs, os::unix::fs::symlink, process::Command};
+//! Real agents and workers on a made-up NCCL, which is in `fakes/nccl.c`.
 
 use fleetmark_proto::v1::{CellResult, Failure, Status};
 
-use crate::support::{Fleet, Process, eventually, measurement, nodes};
+use crate::{
+    fakes::{FakeCluster, Library, Variables},
+    support::{eventually, measurement, nodes},
+};
 
 const NODES: [&str; 3] = ["a", "b", "c"];
 const ALL_REDUCE: &str = "--bench nccl.all-reduce --param size=4096";
 const GPUDIRECT: &str = "IB/1/GDRDMA";
 
-type Variables<'a> = &'a [(&'a str, &'a str)];
-
 /// Three nodes, each with a GPU and an active RDMA port.
-struct Cluster {
-    _agents: [Process; 3],
-    fleet: Fleet,
-    runs: Cell<u32>,
-}
+struct Cluster(FakeCluster);
 
 impl Cluster {
     /// The first variables are for all nodes, and the others for `b` alone.
     fn new(of_all: Variables, of_b: Variables) -> Self {
-        let fleet = Fleet::serving("");
-        let folder = fleet.scratch();
-        let (port, libraries) = (folder.join("infiniband/mlx5_1/ports/1"), folder.join("lib"));
-        for new in [&port, &libraries] {
-            fs::create_dir_all(new).unwrap();
-        }
-        fs::write(port.join("state"), "4: ACTIVE").unwrap();
-        let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/programs/nccl.c");
-        let mut compile = Command::new("cc");
-        compile.args(["-shared", "-fPIC", source, "-o", "fake.so", "-ldl"]);
-        Process::start(compile.current_dir(&libraries))
-            .wait()
-            .with_code(0);
-        for name in ["libcuda.so", "libcuda.so.1", "libnccl.so.2"] {
-            symlink("fake.so", libraries.join(name)).unwrap();
-        }
-        let agents = [0, 1, 2].map(|index| {
-            let mut command = fleet.agent_command(NODES[index]);
-            command
-                .env_remove("CUDA_VISIBLE_DEVICES")
-                .env("LD_PRELOAD", libraries.join("fake.so"))
-                .env("LD_LIBRARY_PATH", &libraries)
-                .envs([("NCCL_HOME", folder), ("FAKE_STATE", folder)])
-                .envs([
-                    ("FAKE_GPU", &*index.to_string()),
-                    ("FAKE_NETWORK", GPUDIRECT),
-                ])
-                .envs(
-                    of_all
-                        .iter()
-                        .chain(of_b.iter().filter(|_| index == 1))
-                        .copied(),
-                );
-            Process::start(&mut command)
-        });
-        fleet.wait_until_idle(&NODES);
-        Self {
-            _agents: agents,
-            fleet,
-            runs: Cell::new(0),
-        }
+        let files = [("infiniband/mlx5_1/ports/1/state", "4: ACTIVE")];
+        let of_all = [&[("FAKE_NETWORK", GPUDIRECT)], of_all].concat();
+        let library = Library {
+            source: "nccl.c",
+            names: &["libnccl.so.2"],
+            files: &files,
+        };
+        Self(FakeCluster::new(&library, &NODES, &of_all, of_b))
     }
 
     /// It does not wait for the retests, in which a member would hang many more times.
     fn run<const CELLS: usize>(&self, plan: &str) -> [CellResult; CELLS] {
-        let submit = format!("submit {plan} --param iterations=3 --detach");
-        self.fleet.client(&submit).with_code(0);
-        self.runs.update(|runs| runs + 1);
+        let fleet = &self.0.fleet;
+        let submit = format!("submit {plan} --param iterations=3 --detach --format json");
+        let run = fleet.client(&submit).with_code(0).json()["run"]["id"].as_u64();
         eventually("the plan's cells", || {
-            self.fleet.planned_results(self.runs.get()).try_into().ok()
+            fleet.planned_results(run.unwrap() as u32).try_into().ok()
         })
     }
 }
@@ -164,9 +126,9 @@ fn a_node_without_nccl_is_left_out_and_told_what_to_install() {
     let cluster = Cluster::new(&[], &[("NCCL_HOME", "/nonexistent")]);
     let [cell] = cluster.run(ALL_REDUCE);
     assert_measured_without_b(&cell, Status::Skipped, "pip install nvidia-nccl-cu12");
-    let agents = cluster.fleet.client("agents").stdout;
+    let agents = cluster.0.fleet.client("agents").stdout;
     assert!(agents.contains("nccl on b"), "{agents}");
-    let run = cluster.fleet.client("show --format json").json();
+    let run = cluster.0.fleet.client("show --format json").json();
     assert_eq!(run["nodes"][0]["inventory"]["versions"]["nccl"], "2.28.9");
 }
 

@@ -21,6 +21,7 @@ pub struct Cell {
     pub from_address: Option<String>,
     pub to_nic: Option<String>,
     pub to_address: Option<String>,
+    pub world_size: Option<u32>,
 }
 
 #[derive(Debug, Deserialize)]
