@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,13 @@ MIB = 1 << 20
 ONE_SPEC = "--bench nvshmem.atomic --param op=fetch_add --param type=uint64"
 FIVE_SPECS = ONE_SPEC.replace("fetch_add", "fetch_add,add,set,swap,compare_swap")
 MESSAGES_A_PAIRING = 22
+FAULTS = (
+    'kind = "slow"\nnode = "{0}"\nfactor = 1.6',
+    'kind = "slow"\nnic = "{0}:5"\nfactor = 2',
+    'kind = "corrupting"\ngpu = "{0}:3"',
+    'kind = "slow"\nlink = ["{0}:0", "{1}:0"]\nfactor = 3',
+    'kind = "dead"\nlink = ["{0}:2", "{1}:2"]',
+)
 Run = dict[str, Any]
 Words = list[str | Path]
 
@@ -92,17 +100,31 @@ class Coordinator:
         run: Run = self.ask("runs")["runs"][-1]
         return run
 
-    def measure(self, plan: str, meanwhile: Callable[[Run], None] | None = None) -> Run:
-        """Runs a plan, all of whose cells must be measured."""
+    def finish(self, plan: str, meanwhile: Callable[[Run], None] | None = None) -> Run:
         run: Run = self.ask(f"submit --detach {plan}")["run"]
         while run["state"] in ("queued", "running"):
             time.sleep(0.5)
             run = self.latest()
             if meanwhile:
                 meanwhile(run)
-        cells = run["coverage"]
-        assert run["state"] == "finished" and cells["ok"] == cells["planned"], run
+        assert run["state"] == "finished", run
         return run
+
+    def measure(self, plan: str, meanwhile: Callable[[Run], None] | None = None) -> Run:
+        """Runs a plan, all of whose cells must be measured."""
+        run = self.finish(plan, meanwhile)
+        assert run["coverage"]["ok"] == run["coverage"]["planned"], run
+        return run
+
+    def findings(self) -> set[str]:
+        """The latest run's, which come before its cells."""
+        words: Words = ["show", "--format", "json", "--state", self.state]
+        with started(self.program, *words) as show:
+            assert show.stdout
+            head = takewhile(lambda line: '"nodes": [' not in line, show.stdout)
+            findings = json.loads("".join(head).rstrip(",\n") + "}")["findings"]
+        keys = ("kind", "subjects", "symptom", "confirmed")
+        return {" ".join(str(finding[key]) for key in keys) for finding in findings}
 
     def peak_mib(self) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
@@ -135,11 +157,12 @@ def serving(programs: Programs) -> Iterator[Coordinator]:
 
 
 @contextmanager
-def fleet(programs: Programs, **keys: float) -> Iterator[tuple[Coordinator, float]]:
+def fleet(programs: Programs, faults: str = "", **keys: float) -> Iterator[tuple[Coordinator, float]]:
     """A coordinator whose simulated agents have joined, and the seconds that they took."""
     with serving(programs) as coordinator:
         file, access = coordinator.state / "fleet", coordinator.state / "agent.access"
-        file.write_text("".join(f"{key} = {value}\n" for key, value in keys.items()))
+        lines = [f"{key} = {value}" for key, value in keys.items()]
+        file.write_text("\n".join([*lines, faults]))
         before = time.monotonic()
         with started(programs.coordinator, "internal-fleet", file, access):
             # Asking a crowd's coordinator for its agents is itself work.
@@ -228,6 +251,39 @@ def rails(programs: Programs) -> None:
         coordinator.weigh("report --output -")
 
 
+def faults_among(nodes: int) -> str:
+    def names(index: int) -> list[str]:
+        numbers = (7 + 41 * index, nodes - 1 - index)
+        return [f"sim{number:0{len(str(nodes - 1))}}" for number in numbers]
+
+    faults = (fault.format(*names(index)) for index, fault in enumerate(FAULTS))
+    return "".join(f"[[fault]]\n{fault}\n" for fault in faults)
+
+
+def scan(programs: Programs) -> None:
+    """256 agents of 8 GPUs with five faults, as pairs and with --scan, to the verdict"""
+    times, findings = [], []
+    for flag in ("", "--scan"):
+        with fleet(programs, faults_among(256), nodes=256, gpus=8) as (coordinator, _):
+            times.append(seconds(coordinator.finish(f"{FIVE_SPECS} {flag}")))
+            findings.append(coordinator.findings())
+            record(f"seconds with {flag or 'pairs'}", times[-1])
+    record("findings, more or fewer than faults", abs(len(findings[0]) - len(FAULTS)), 0)
+    record("findings that differ", len(findings[0] ^ findings[1]), 0)
+    record("the scan's share of the time", times[1] / times[0], round(1 / 7, 4))
+
+
+def large_scan(programs: Programs) -> None:
+    """1,024 agents of 8 GPUs with five faults: the default atomics with --scan"""
+    with fleet(programs, faults_among(1024), nodes=1024, gpus=8) as (coordinator, _):
+        run = coordinator.finish("--bench nvshmem.atomic --scan")
+        record("cells", run["coverage"]["planned"])
+        record("seconds, with the verdict", seconds(run), 180)
+        record("MiB", coordinator.peak_mib())
+        found = len(coordinator.findings())
+        record("findings, more or fewer than faults", abs(found - len(FAULTS)), 0)
+
+
 def crowd(programs: Programs) -> None:
     """4,096 agents join at once, and finish --pairs quick"""
     for gpus in (1, 8):
@@ -307,7 +363,7 @@ def reading(programs: Programs) -> None:
 
 
 def main() -> None:
-    every = (pairings, rails, crowd, groups, barrier, pacing, reading)
+    every = (pairings, rails, scan, large_scan, crowd, groups, barrier, pacing, reading)
     parts = {f.__name__: f for f in every}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("release", type=Path, help="has coordinator and examples/wire")

@@ -29,6 +29,7 @@ const LEAVING_STEPS: [Duration; 2] = [Duration::from_millis(1000), Duration::fro
 const LEAVING: &str = "its agent was stopped";
 /// How often the pause folder is read. It is also read before each job.
 const LOOK_PERIOD: Duration = Duration::from_millis(250);
+const EVENTS_A_STEP: usize = 256;
 
 pub struct Agent<W> {
     hello: Hello,
@@ -148,9 +149,10 @@ impl<W: Workers> Agent<W> {
         Ok(())
     }
 
-    /// Handles one message, event or timer. Cancelling it loses nothing.
+    /// Handles one message or timer, or some events. Cancelling it loses nothing.
     async fn step(&mut self) {
         let tick = self.jobs.next_tick().map(|at| sleep_until(at.into()));
+        let mut events = Vec::new();
         let actions = tokio::select! {
             message = when(self.link.as_mut().map(Link::receive)) => match message {
                 Ok(message) => self.on_message(message),
@@ -160,7 +162,10 @@ impl<W: Workers> Agent<W> {
                     Vec::new()
                 }
             },
-            Some((worker, event)) = self.events.recv() => self.on_event(worker, event),
+            1.. = self.events.recv_many(&mut events, EVENTS_A_STEP) => {
+                let handle = |(worker, event)| self.on_event(worker, event);
+                events.into_iter().flat_map(handle).collect()
+            }
             Some((number, update)) = when(self.surveyor.as_mut().map(Surveyor::answer)) => {
                 self.on_survey(number, update)
             }

@@ -8,6 +8,7 @@ use std::{
 use fleetmark_proto::v1::{
     Arrive, Ending, Measured, Profile, Release, Report, Seat, Start, agent_message::Kind,
 };
+use prost::Message;
 
 use super::Action;
 use crate::worker::{Order, WorkerId};
@@ -30,8 +31,9 @@ pub struct Entry {
     pub profile: Option<Profile>,
     exchanges: u32,
     open_exchange: Option<Arrive>,
-    cells: Vec<Measured>,
-    cells_sent: usize,
+    unsent: Vec<Measured>,
+    /// Encoded reports, in case they must be sent again. Together they decode as one.
+    sent: Vec<u8>,
     interim_reports: usize,
     /// When the Start came, or the last interim report went.
     since: Instant,
@@ -46,8 +48,8 @@ impl Entry {
             profile: None,
             exchanges: 0,
             open_exchange: None,
-            cells: Vec::new(),
-            cells_sent: 0,
+            unsent: Vec::new(),
+            sent: Vec::new(),
             interim_reports: 0,
             since: now,
         }
@@ -94,7 +96,7 @@ impl Entry {
     }
 
     pub fn record(&mut self, measured: Measured) {
-        self.cells.push(measured);
+        self.unsent.push(measured);
     }
 
     pub fn end(&mut self, ending: Ending) -> Action {
@@ -105,7 +107,7 @@ impl Entry {
 
     pub fn report_due(&self) -> Option<Instant> {
         let gap = REPORT_GAPS.get(self.interim_reports)?;
-        (self.cells_sent < self.cells.len()).then(|| self.since + *gap)
+        (!self.unsent.is_empty()).then(|| self.since + *gap)
     }
 
     pub fn interim_report(&mut self, now: Instant) -> Option<Action> {
@@ -117,22 +119,27 @@ impl Entry {
 
     /// All that a coordinator may have missed.
     pub fn resend(&mut self) -> Vec<Action> {
-        self.cells_sent = 0;
-        let has_news = !self.cells.is_empty() || matches!(self.state, State::Ended(_));
+        let sent = Report::decode(&*mem::take(&mut self.sent)).expect("it was encoded here");
+        self.unsent.splice(..0, sent.cells);
+        let has_news = !self.unsent.is_empty() || matches!(self.state, State::Ended(_));
         let report = has_news.then(|| self.report());
         let arrive = self.open_exchange.clone().map(Kind::Arrive);
         report.into_iter().chain(arrive.map(Action::Send)).collect()
     }
 
     fn report(&mut self) -> Action {
-        let unsent = mem::replace(&mut self.cells_sent, self.cells.len())..;
+        let news = Report {
+            cells: mem::take(&mut self.unsent),
+            ..Report::default()
+        };
+        self.sent.extend(news.encode_to_vec());
         let ending = match &self.state {
             State::Ended(ending) => Some(ending.clone()),
             _ => None,
         };
         Action::Send(Kind::Report(Report {
             seat: Some(self.seat),
-            cells: self.cells[unsent].to_vec(),
+            cells: news.cells,
             profile: ending.as_ref().and_then(|_| self.profile.clone()),
             ending,
         }))

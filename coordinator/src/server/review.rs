@@ -10,7 +10,10 @@ use fleetmark_results::Batch;
 use tokio::{runtime::Handle, task::spawn_blocking};
 use tonic::Status;
 
-use super::{handle::EngineHandle, storage::Storage};
+use super::{
+    handle::{EngineHandle, stopping},
+    storage::Storage,
+};
 use crate::{
     analysis::diagnosis::Diagnosis,
     scheduling::engine::{Event, Review},
@@ -44,7 +47,16 @@ impl Reviewer {
         let (earlier, runtime) = (open().remove(&run), Handle::current());
         let layout = runtime.block_on(self.storage.read(move |store| store.layout(run)))?;
         let (mut diagnosis, mut after) = earlier.unwrap_or_else(|| (Diagnosis::new(&layout), 0));
-        while let Some(batches) = runtime.block_on(self.storage.next_batches(run, &mut after))? {
+        // The next page is read while this one is taken in.
+        let read = |mut cursor: u64| {
+            let storage = self.storage.clone();
+            runtime.spawn(async move { (storage.next_batches(run, &mut cursor).await, cursor) })
+        };
+        let mut next = read(after);
+        loop {
+            let (page, cursor) = runtime.block_on(next).map_err(|_| stopping())?;
+            let Some(batches) = page? else { break };
+            (after, next) = (cursor, read(cursor));
             for cell in batches.into_iter().flat_map(Batch::into_cells) {
                 diagnosis.add(&layout, &cell);
             }

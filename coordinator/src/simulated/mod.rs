@@ -14,10 +14,12 @@ use std::{collections::HashMap, time::Duration};
 use anyhow::{Context, ensure};
 use fastrand::Rng;
 use fleetmark_agent::modelled::{self, Model, Script};
-use fleetmark_proto::CELL_IDS_A_ROUND;
-use fleetmark_proto::v1::{
-    Benchmark, Cause, Failure, Gpu, Hello, Inventory, Measured, Measurement, Nic, Offer, PcieLink,
-    Spec, Start,
+use fleetmark_proto::{
+    CELL_IDS_A_ROUND,
+    v1::{
+        Benchmark, Cause, Failure, Gpu, Hello, Inventory, Measured, Measurement, Nic, Offer,
+        PcieLink, Spec, Start,
+    },
 };
 use fleetmark_results::Place;
 

@@ -18,7 +18,8 @@ impl Fleet {
                 return script;
             }
         }
-        let (mut cells, mut medium) = (Vec::new(), None);
+        let mut cells = Vec::with_capacity(world.partners.len() * start.cells.len() / 2);
+        let mut medium = None;
         for (round, &partner) in (0..).zip(&world.partners).filter(|it| *it.1 != rank) {
             let Some(&other) = places.get(partner as usize) else {
                 continue;

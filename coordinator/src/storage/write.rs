@@ -198,7 +198,7 @@ impl OpenRun {
         Ok(())
     }
 
-    fn insert(&mut self, connection: &Connection, batch: Batch) -> rusqlite::Result<()> {
+    fn insert(&mut self, connection: &Connection, mut batch: Batch) -> rusqlite::Result<()> {
         let coverage = self.run.coverage.get_or_insert_default();
         let is_partial = batch.is_partial();
         for cell in batch.cells.iter().filter(|_| batch.retest == 0) {
@@ -207,9 +207,7 @@ impl OpenRun {
             coverage.excused += u64::from(batch.excused);
         }
         let stored = StoredCells {
-            cells: (batch.cells.into_iter())
-                .map(|cell| self.pack(connection, cell))
-                .collect::<Result<_, _>>()?,
+            cells: self.pack(connection, &mut batch.cells)?,
             shared: batch.shared,
             excused: batch.excused,
             retest: batch.retest,
@@ -228,18 +226,32 @@ impl OpenRun {
         Ok(())
     }
 
-    fn pack(&mut self, connection: &Connection, cell: Entry) -> rusqlite::Result<StoredCell> {
-        let mut rest = cell.measurement;
-        Ok(StoredCell {
+    fn pack(
+        &mut self,
+        connection: &Connection,
+        cells: &mut [Entry],
+    ) -> rusqlite::Result<Vec<StoredCell>> {
+        let take_numbers = |cell: &mut Entry| StoredCell {
             spec: cell.spec,
             reversed: cell.reversed,
-            value: rest.value.take(),
-            stats: rest.stats.take(),
-            metrics: rest.metrics.values_mut().map(std::mem::take).collect(),
-            from: self.note(connection, rest.from.take())?,
-            to: self.note(connection, rest.to.take())?,
-            note: self.note(connection, Some(rest))?,
-        })
+            value: cell.measurement.value.take(),
+            stats: cell.measurement.stats.take(),
+            metrics: (cell.measurement.metrics.values_mut().map(std::mem::take)).collect(),
+            ..StoredCell::default()
+        };
+        let mut packed = Vec::from_iter(cells.iter_mut().map(take_numbers));
+        let mut unnoted = packed.iter_mut();
+        // Neighbours mostly differ only in their numbers.
+        for alike in cells.chunk_by_mut(|a, b| a.measurement == b.measurement) {
+            let rest = &mut alike[0].measurement;
+            let from = self.note(connection, rest.from.take())?;
+            let to = self.note(connection, rest.to.take())?;
+            let note = self.note(connection, Some(std::mem::take(rest)))?;
+            for cell in unnoted.by_ref().take(alike.len()) {
+                (cell.from, cell.to, cell.note) = (from, to, note);
+            }
+        }
+        Ok(packed)
     }
 
     fn note(

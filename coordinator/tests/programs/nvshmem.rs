@@ -135,7 +135,7 @@ fn a_wrong_value_costs_its_cell_and_not_the_world() {
 #[test]
 fn a_kernel_that_hangs_costs_only_its_own_cells() {
     let cluster = FakeCluster::new(&NVSHMEM, &NODES[..4], NETWORK, &[("FAKE_FAULT", "hang")]);
-    let run = run(&cluster, "--scan --timeout 5s --no-retest");
+    let run = run(&cluster, "--scan --timeout 5s");
     assert_eq!(
         missing(&run),
         [["n1", "n3", "timeout"].map(String::from)].into()

@@ -21,6 +21,7 @@ pub struct Row {
     pub locals: Vec<(Place, Status, Option<f32>)>,
     pub metrics: BTreeMap<String, Spread>,
     paths: Names,
+    largest_world: u32,
     timers: Names,
     shared: u64,
 }
@@ -47,6 +48,7 @@ impl Row {
             }
             _ => self.paths.add(&measurement.path),
         }
+        self.largest_world = self.largest_world.max(measurement.world_size);
         self.timers.add(&measurement.timer);
         for (name, &figure) in &measurement.metrics {
             if self.metrics.len() < METRICS_KEPT || self.metrics.contains_key(name) {
@@ -69,7 +71,10 @@ impl Row {
 
     /// The ways that the data took.
     pub fn paths(&self) -> String {
-        self.paths.list()
+        match self.largest_world {
+            0 => self.paths.list(),
+            size => format!("{}, in worlds of up to {size}", self.paths.list()),
+        }
     }
 
     pub fn timers(&self) -> String {

@@ -228,7 +228,8 @@ impl Attempt {
                 cells.next();
                 continue;
             };
-            let (mut ended, mut unsupported) = (Vec::new(), Vec::new());
+            let mut ended = Vec::with_capacity(job.remaining().len().min(cells.len()));
+            let mut unsupported = Vec::new();
             while let Some(measured) = cells.next_if(|it| it.cell / ids_a_round == round) {
                 let cell = CellId(measured.cell % ids_a_round);
                 let mut outcome = validate::measurement(measured.measurement.unwrap_or_default());
