@@ -395,6 +395,33 @@ mod tests {
         }
     }
 
+    #[test]
+    fn a_world_that_no_coordinator_sends_is_refused() {
+        let job = |partners: Vec<u32>, id, from_rank| {
+            let start = v1::Start {
+                nodes: vec![String::new(); 3],
+                cells: vec![v1::Cell {
+                    id,
+                    from_rank,
+                    spec: Some(v1::Spec::default()),
+                }],
+                world: Some(v1::World {
+                    partners,
+                    shares_gpus: false,
+                }),
+                ..v1::Start::default()
+            };
+            job(start, Site::default())
+        };
+        let cells = job(vec![2, 0, 1], 5, 1).unwrap().cells;
+        let cells = Vec::from_iter(cells.iter().map(|it| (it.id, it.from_rank)));
+        assert_eq!(cells, [(5, 2), (2 * CELL_IDS_A_ROUND + 5, 1)]);
+        assert!(job(vec![3], 5, 1).is_err());
+        assert!(job(vec![1], 5, 2).is_err());
+        assert!(job(vec![1], CELL_IDS_A_ROUND, 1).is_err());
+        assert!(job(vec![0; MAX_WORLD_CELLS + 1], 5, 1).is_err());
+    }
+
     /// The first release's coordinators still go by these units and names.
     #[test]
     fn quantities_and_roles_agree_with_units_and_names() {

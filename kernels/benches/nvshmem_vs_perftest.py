@@ -80,12 +80,12 @@ class Run:
         return [row["value"] for row in self.rows if cells <= row["params"].items()]
 
 
-def ours(coordinator: str, *params: str, agents: int = 2) -> Run:
+def ours(coordinator: str, *params: str, agents: int = 2, scan: bool = False) -> Run:
     """Measures all pairs of fresh agents. The coordinator exits with 0 only if every cell is ok."""
     log: list[str] = []
     with tempfile.TemporaryDirectory() as state:
         command = [coordinator, "run", f"--agents={agents}", "--bench=nvshmem.atomic"]
-        command += [f"--param={param}" for param in params]
+        command += [f"--param={param}" for param in params] + ["--scan"] * scan
         output, seconds = timed([*command, "--format", "json", "--state", state], log)
     return Run(json.loads(output)["results"], seconds, log)
 

@@ -10,12 +10,12 @@ use crate::scheduling::{layout, rounds::Schedule};
 pub const BYTES_A_CELL: u64 = 100;
 /// The coordinator's own work for one job, which bounds a very large fleet.
 const COORDINATION: Duration = Duration::from_micros(300);
-
 /// The same in a scan, for each cell.
-const COORDINATION_A_CELL: Duration = Duration::from_micros(4);
-/// The share of a pairing's set-up that each further member of a world adds: on one GPU, 2 PEs
-/// start in 0.36 s and 16 in 2.24 s. Members with a GPU each should take less.
-const SETUP_A_MEMBER: f64 = 0.25;
+const COORDINATION_A_CELL: Duration = Duration::from_micros(10);
+/// A world's set-up, in those of a pairing, where each member has its own GPU. It is a guess.
+const SETUP_OF_A_WORLD: f64 = 2.0;
+/// The same for each member that shares a GPU: on one, 16 PEs start in 2.24 s.
+const SETUP_A_SHARER: f64 = 0.25;
 /// A scan is suggested where it takes at most half the time, and saves this much.
 const WORTH_A_SCAN: Duration = Duration::from_secs(30);
 
@@ -74,7 +74,8 @@ fn scan_time(layout: &Layout, stage: &Stage, worlds: &Schedule) -> Duration {
     let pairs = Schedule::new(layout, stage);
     let [setup, cells] = job_times(layout, stage);
     let size = worlds.round(0).map(|it| it.len()).max().unwrap_or(0);
-    let setup = setup.mul_f64(1.0 + SETUP_A_MEMBER * size.saturating_sub(2) as f64);
+    let sharers = crowding(layout, stage).min(size as u64);
+    let setup = setup.mul_f64(SETUP_OF_A_WORLD.max(SETUP_A_SHARER * sharers as f64));
     let measuring = times(2 * cells, in_a_row(layout, stage, &pairs));
     let coordination = times(COORDINATION_A_CELL, stage.specs.len() as u64);
     (times(setup, in_a_row(layout, stage, worlds)).saturating_add(measuring))

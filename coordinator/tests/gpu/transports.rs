@@ -136,6 +136,22 @@ fn stock_infiniband_gives_both_matrices_and_skips_what_it_lacks() {
 }
 
 #[test]
+#[ignore = "needs a GPU, NVSHMEM, UCX and root"]
+fn a_scan_measures_every_pair_in_one_world_over_both_transports() {
+    let (_gpu, nodes) = (own_gpu(), ["a", "b", "c", "d"]);
+    for (stand_in, transport) in [(StandIn::verbs(), "ibrc"), (StandIn::ucx(), "ucx")] {
+        let cluster = Cluster::start(&nodes, &[&stand_in], transport == "ibrc", |_, command| {
+            command.env("NVSHMEM_REMOTE_TRANSPORT", transport);
+        });
+        let exit = cluster.submit(&format!("{BRIEF} --param op=add --scan"));
+        let path = Some(format!("proxy:{transport}"));
+        assert_all(&exit.with_code(0), |cell| {
+            cell.is_measured() && cell.path == path && cell.world_size == Some(4)
+        });
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU, NVSHMEM and UCX"]
 fn ucx_has_every_atomic_but_one_and_no_thread_of_ours_spins() {
     let (_gpu, ucx) = (own_gpu(), StandIn::ucx());

@@ -86,6 +86,11 @@ fn one_world_gives_each_cell_what_its_own_pairing_gives() {
         }
         assert_eq!(sizes(&cluster, "starts"), sizes_so_far);
         assert_eq!(sizes(&cluster, "stops"), sizes_so_far);
+        let summary = cluster.fleet.client("show").stdout;
+        assert_eq!(
+            summary.contains("in worlds of up to 7"),
+            world_size.is_some()
+        );
     }
 }
 
@@ -136,9 +141,10 @@ fn a_wrong_value_costs_its_cell_and_not_the_world() {
 fn a_kernel_that_hangs_costs_only_its_own_cells() {
     let cluster = FakeCluster::new(&NVSHMEM, &NODES[..4], NETWORK, &[("FAKE_FAULT", "hang")]);
     let run = run(&cluster, "--scan --timeout 5s");
+    let expected = [["n1", "n3", "timeout"], ["n3", "n1", "timeout"]];
     assert_eq!(
         missing(&run),
-        [["n1", "n3", "timeout"].map(String::from)].into()
+        expected.map(|it| it.map(String::from)).into()
     );
 }
 

@@ -80,3 +80,32 @@ fn simulated_links_have_a_plausible_bandwidth_and_ping_pong() {
         );
     }
 }
+
+#[test]
+fn a_scan_is_suggested_where_it_saves_much_and_refused_where_it_has_no_sense() {
+    let fleet = Fleet::new();
+    let dry_run = |flags: &str| fleet.with_state(&format!("run --dry-run --simulate {flags}"));
+    for (flags, is_suggested) in [
+        ("256 --bench nvshmem.atomic", true),
+        ("256 --bench nvshmem.atomic --scan", false),
+        ("256 --bench nvshmem.atomic --pairs quick", false),
+        ("256 --bench tcp", false),
+        ("4 --bench nvshmem.atomic", false),
+    ] {
+        let said = dry_run(flags).with_code(0).stdout;
+        assert_eq!(
+            said.contains("With --scan"),
+            is_suggested,
+            "{flags}: {said}"
+        );
+    }
+    let said = dry_run("4 --scan --bench tcp").with_code(0).stdout;
+    assert!(said.contains("--scan changes nothing"), "{said}");
+    for (flags, cause) in [
+        ("--pairs quick", "all or full"),
+        ("--lockstep", "rounds of its own"),
+    ] {
+        let said = dry_run(&format!("4 --scan {flags}")).with_code(2).stderr;
+        assert!(said.contains(cause), "{said}");
+    }
+}

@@ -3,7 +3,7 @@
 use std::{fs, process::Command, thread};
 
 use fleetmark_kernels::{
-    job::{Cell, Site, Stop},
+    job::{Cell, Site, Stop, World},
     measurement::Measurement,
 };
 use rustix::process::{Pid, kill_process};
@@ -56,10 +56,10 @@ fn block_until_dead(id: i32) {
 impl Worker {
     fn script(lines: &[&str], timeout: Duration) -> Self {
         let script = format!("{ARRIVE_WITH}\nread -r job\n{}", lines.join("\n"));
-        Self::start(child::shell(&script), timeout)
+        Self::start(child::shell(&script), timeout, None)
     }
 
-    fn start(command: Command, timeout: Duration) -> Self {
+    fn start(command: Command, timeout: Duration, world: Option<World>) -> Self {
         let cell = |id: u32| Cell {
             id,
             benchmark: "fake.bench".into(),
@@ -69,7 +69,7 @@ impl Worker {
         let job = Job {
             failed_ways: Vec::new(),
             group: None,
-            world: None,
+            world,
             rank: 0,
             nodes: vec!["a".into()],
             profile: false,
@@ -182,6 +182,22 @@ async fn a_time_out_says_what_the_worker_was_doing() {
         assert_ending(&ending, Cause::Timeout, "raise --timeout");
         assert!(ending.reason.len() < 1024);
     }
+}
+
+#[tokio::test]
+async fn in_a_world_the_time_out_is_for_each_step() {
+    let step = format!("{}; sleep 1", begin(0));
+    let script = format!(
+        "for _ in 1 2 3 4 5; do {step}; done; {}; sleep 600",
+        measure(0)
+    );
+    let world = World {
+        partners: vec![Some(1)],
+        shares_gpus: false,
+    };
+    let worker = Worker::start(child::shell(&script), 2 * SHORT, Some(world));
+    let (cells, ending) = worker.end().await;
+    assert_eq!((cells, ending.cause()), (vec![0], Cause::Timeout));
 }
 
 #[tokio::test]

@@ -216,3 +216,30 @@ fn a_path_that_nobody_asked_for_is_named_with_its_node() {
     let said = "B: asked for auto, took ibgda (42 cells), proxy:ibrc (14 cells)";
     assert!(text(&comparison).contains(said), "{}", text(&comparison));
 }
+
+#[test]
+fn a_scan_is_no_regression_against_pairs_and_hides_none() {
+    let (fleet, pairs) = ("nodes = 32; gpus = 1", atomics());
+    let scan = Plan {
+        scan: true,
+        ..atomics()
+    };
+    let comparison = runs(0, [(fleet, &pairs), (fleet, &scan)]);
+    assert!(!comparison.is_regression());
+    let paths = &comparison.benchmarks[0]
+        .transports
+        .as_ref()
+        .unwrap()
+        .b
+        .paths;
+    assert!(
+        paths.contains_key("ibgda in worlds of up to 32"),
+        "{paths:?}"
+    );
+
+    let worse = format!("{fleet}{}", slow("node", "sim05", ""));
+    for before in [&pairs, &scan] {
+        let comparison = runs(1, [(fleet, before), (&worse, &scan)]);
+        assert_eq!(certain(&comparison), slower(Kind::Node, &["sim05"]));
+    }
+}

@@ -44,7 +44,14 @@ struct Score {
 /// By whether there were retests, and by kind of fleet or of fault.
 type Scores = BTreeMap<(bool, String), Score>;
 
-fn compete(seeds: Range<u64>, most_nodes: usize, pattern: Pattern) -> Scores {
+/// The pairs, and whether they are scanned.
+const METHODS: [(Pattern, bool); 3] = [
+    (Pattern::All, false),
+    (Pattern::All, true),
+    (Pattern::Quick, false),
+];
+
+fn compete(seeds: Range<u64>, most_nodes: usize, (pattern, scan): (Pattern, bool)) -> Scores {
     let (seeds, scores) = (Mutex::new(seeds), Mutex::new(Scores::new()));
     let work = || {
         for seed in std::iter::from_fn(|| seeds.lock().unwrap().next()) {
@@ -55,7 +62,14 @@ fn compete(seeds: Range<u64>, most_nodes: usize, pattern: Pattern) -> Scores {
                 Measure::Local => rig::one_spec("gpu.stream"),
             };
             let pattern = pattern.into();
-            let rig = Rig::run(&drawn.text, Plan { pattern, ..plan });
+            let rig = Rig::run(
+                &drawn.text,
+                Plan {
+                    pattern,
+                    scan,
+                    ..plan
+                },
+            );
             let scores = &mut scores.lock().unwrap();
             score(scores, &drawn, true, rig.verdict());
             score(
@@ -135,8 +149,8 @@ fn score(scores: &mut Scores, drawn: &Drawn, has_retests: bool, verdict: &Verdic
 
 #[test]
 fn small_seeded_fleets_have_their_faults_named_and_nothing_else() {
-    for pattern in [Pattern::All, Pattern::Quick] {
-        let score = &compete(0..36, 20, pattern)[&(true, EVERYTHING.into())];
+    for method in METHODS {
+        let score = &compete(0..36, 20, method)[&(true, EVERYTHING.into())];
         assert!(score.named.1 > 20 && score.false_alarms.1 > 3);
         assert_eq!(score.named.0, score.named.1);
         assert_eq!(score.true_findings.0, score.true_findings.1);
@@ -151,11 +165,12 @@ fn accuracy_benchmark() {
         .split_once("..")
         .expect("FLEETMARK_SEEDS is as in 0..100");
     let seeds: Range<u64> = first.parse().unwrap()..end.parse().unwrap();
-    let all = [Pattern::All, Pattern::Quick].map(|pattern| {
-        let scores = compete(seeds.clone(), 256, pattern);
+    let all = METHODS.map(|method @ (pattern, scan)| {
+        let scores = compete(seeds.clone(), 256, method);
+        let flag = if scan { " --scan" } else { "" };
         println!("| Pairs | Retests | Fleets or faults | Named | Findings true | Healthy accused |");
         for ((has_retests, row), Score { named, true_findings, false_alarms }) in &scores {
-            println!("| {pattern:?} | {has_retests} | {row} | {named} | {true_findings} | {false_alarms} |");
+            println!("| {pattern:?}{flag} | {has_retests} | {row} | {named} | {true_findings} | {false_alarms} |");
         }
         scores
     });

@@ -19,6 +19,13 @@ fn quick() -> Plan {
     }
 }
 
+fn scan() -> Plan {
+    Plan {
+        scan: true,
+        ..atomics()
+    }
+}
+
 fn retest_rounds(rig: &Rig) -> u32 {
     let retests = rig.layout.stages.iter().filter(|it| it.retest.is_some());
     retests
@@ -45,10 +52,12 @@ fn each_kind_of_part_is_named_for_each_symptom() {
         ("corrupting", Symptom::Corrupt),
     ] {
         for (part, label) in PARTS {
-            let rig = Rig::run(&fleet(&format!("kind = '{kind}'\n{part}")), atomics());
-            assert_eq!(labels(rig.verdict()), [label], "{kind}");
-            let finding = &rig.verdict().findings[0];
-            assert_eq!((finding.symptom(), finding.confirmed), (symptom, true));
+            for plan in [atomics(), scan()] {
+                let rig = Rig::run(&fleet(&format!("kind = '{kind}'\n{part}")), plan);
+                assert_eq!(labels(rig.verdict()), [label], "{kind}");
+                let finding = &rig.verdict().findings[0];
+                assert_eq!((finding.symptom(), finding.confirmed), (symptom, true));
+            }
         }
     }
 }
@@ -127,7 +136,7 @@ fn a_node_that_falls_back_to_the_proxy_is_named_with_its_path() {
         values: vec!["ibgda".into()],
     });
     let words = "proxy:ibrc, where its peers take ibgda";
-    for plan in [atomics(), asked] {
+    for plan in [atomics(), scan(), asked] {
         for nodes in [3, 9] {
             let fleet = format!("nodes = {nodes}\n[[fault]]\nkind = 'fallback'\nnode = 'sim1'");
             let rig = Rig::run(&fleet, plan.clone());
@@ -216,4 +225,22 @@ fn a_slow_node_of_two_is_not_taken_for_the_link_between_its_gpus() {
         !labels.is_empty() && labels.iter().all(|it| !it.starts_with("link")),
         "{labels:?}"
     );
+}
+
+#[test]
+fn a_scan_retests_in_pairs_and_confirms_a_slight_fault_though_pairs_are_faster() {
+    // In a world of 32, the simulated `add` takes 15% longer than between two.
+    let fleet = "nodes = 32\ngpus = 1\nnoise = 0.005\n[[fault]]\nkind = 'slow'\nnode = 'sim05'\nfactor = 1.35";
+    let rig = Rig::run(fleet, scan());
+    assert_eq!(labels(rig.verdict()), ["node sim05"]);
+    assert!(rig.verdict().findings[0].confirmed);
+    for batch in &rig.batches {
+        let size = if batch.retest == 0 { 32 } else { 0 };
+        assert!(
+            batch
+                .cells
+                .iter()
+                .all(|it| it.measurement.world_size == size)
+        );
+    }
 }

@@ -119,7 +119,8 @@ impl Rig {
     fn boot(&mut self) {
         self.epoch += 1;
         self.engine = Engine::new(self.epoch, self.fleet.names(), Duration::from_secs(45));
-        for (hello, link) in self.fleet.hellos().zip(0..) {
+        for (mut hello, link) in self.fleet.hellos().zip(0..) {
+            hello.takes_worlds = true;
             let hello = Event::Message(LinkId(link), agent_message::Kind::Hello(hello));
             self.engine.handle(Duration::ZERO, hello);
         }
