@@ -74,7 +74,9 @@ impl Comparison {
             Vec::from_iter(benchmarks.map(|compared| compared.benchmark.as_str())).join(", ")
         };
         let unclear = names(|change| change == Change::CannotTell);
-        if self.cells.compared == 0 {
+        if self.cells.compared == 0 && self.in_unlike_worlds > 0 {
+            "The runs share nothing that can be compared.".into()
+        } else if self.cells.compared == 0 {
             "The runs share nothing: no benchmark was measured with the same parameters on the same nodes.".into()
         } else if self.is_regression() {
             format!("Regression in {}.", names(Change::is_regression))

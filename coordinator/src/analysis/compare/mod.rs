@@ -24,6 +24,7 @@ pub fn compare(pairing: Pairing, tolerance: f32) -> Comparison {
     let rates = strays::OutlierRates::among(&evidence);
     let conclude = |evidence| parts::conclude(&pairing, evidence, rates);
     let benchmarks = evidence.into_iter().map(conclude).collect();
+    let in_unlike_worlds = pairing.series.values().map(|it| it.in_unlike_worlds).sum();
     let [a, b] = pairing.origins;
     Comparison {
         a,
@@ -31,6 +32,7 @@ pub fn compare(pairing: Pairing, tolerance: f32) -> Comparison {
         tolerance,
         cells,
         partial: pairing.partial,
+        in_unlike_worlds,
         benchmarks,
     }
 }

@@ -98,6 +98,8 @@ pub struct Comparison {
     pub cells: Counts,
     /// For each run, the cells that a group measured without some of its members.
     pub partial: [u64; 2],
+    #[serde(skip)]
+    pub in_unlike_worlds: u64,
     pub benchmarks: Vec<BenchmarkChange>,
 }
 
@@ -180,6 +182,10 @@ impl Comparison {
                 words::counted(cells, "cell")
             )));
         }
+        warnings.extend((self.in_unlike_worlds > 0).then(|| format!(
+            "The runs measured {} in NVSHMEM worlds of different sizes, so those are not compared. Make both runs with --scan on the same nodes, or both without.",
+            words::counted(self.in_unlike_worlds, "cell")
+        )));
         warnings
     }
 }

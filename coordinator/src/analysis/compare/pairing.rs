@@ -1,4 +1,4 @@
-//! The cells of two runs, side by side, in 16 bytes a cell.
+//! The cells of two runs, side by side, in 20 bytes a cell.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -64,6 +64,8 @@ pub struct Paired {
     pub ends: Ends,
     pub before: Outcome,
     pub after: Outcome,
+    /// The first run's [`Path::world`](fleetmark_results::Path).
+    world: u32,
 }
 
 impl Paired {
@@ -82,6 +84,8 @@ pub struct Series {
     /// For each side, a cell's last retest.
     pub retests: [HashMap<Ends, Outcome>; 2],
     pub transports: [Transport; 2],
+    /// Cells that both runs measured, in worlds too unlike to compare.
+    pub in_unlike_worlds: u64,
     /// For each side, what the baseline finds typical.
     tiers: [BTreeMap<Tier, f32>; 2],
     jitter_sum: f64,
@@ -89,20 +93,30 @@ pub struct Series {
 }
 
 impl Series {
-    /// False for a cell of the second run that the first does not have.
-    fn add(&mut self, side: Side, ends: Ends, reading: Outcome, stats: Option<Stats>) -> bool {
-        if let Some(jitter) = stats.and_then(jitter) {
+    /// False for a cell of the second run whose like the first does not have.
+    fn add(&mut self, side: Side, ends: Ends, ended: &Measurement, world: u32) -> bool {
+        let reading = Outcome::new(ended);
+        if let Some(jitter) = ended.stats.and_then(jitter) {
             self.jitter_sum += f64::from(jitter);
             self.jitter_count += 1;
         }
         if side == Side::After {
-            let found = self.cells.binary_search_by_key(&ends, |cell| cell.ends);
-            return found.map(|found| self.cells[found].after = reading).is_ok();
+            let Ok(found) = self.cells.binary_search_by_key(&ends, |cell| cell.ends) else {
+                return false;
+            };
+            let cell = &mut self.cells[found];
+            if cell.world != world && cell.before.value().and(reading.value()).is_some() {
+                self.in_unlike_worlds += 1;
+                return false;
+            }
+            cell.after = reading;
+            return true;
         }
         self.cells.push(Paired {
             ends,
             before: reading,
             after: Outcome::UNTRIED,
+            world,
         });
         true
     }
@@ -201,15 +215,11 @@ impl Pairing {
             let series = series.or_default();
             if cell.retest > 0 {
                 series.retests[side as usize].insert(ends, reading);
-            } else if !series.add(side, ends, reading, cell.measurement.stats) {
+            } else if !series.add(side, ends, &cell.measurement, site.path(&cell).world) {
                 self.new_cells += 1;
             } else if !cell.measurement.path.is_empty() && cell.reach() == Reach::Network {
                 let paths = &mut series.transports[side as usize].paths;
-                let path = match site.path(&cell) {
-                    path if path.world == 0 => path.name,
-                    path => format!("{} in worlds of up to {}", path.name, path.world),
-                };
-                *paths.entry(path).or_default() += 1;
+                *paths.entry(cell.measurement.path).or_default() += 1;
             }
         }
         let typicals = matrices.into_typicals(layout);

@@ -218,28 +218,19 @@ fn a_path_that_nobody_asked_for_is_named_with_its_node() {
 }
 
 #[test]
-fn a_scan_is_no_regression_against_pairs_and_hides_none() {
-    let (fleet, pairs) = ("nodes = 32; gpus = 1", atomics());
+fn a_scan_is_compared_with_a_scan_and_with_pairs_only_inside_nodes() {
+    let (fleet, pairs) = ("nodes = 32; gpus = 2", atomics());
     let scan = Plan {
         scan: true,
         ..atomics()
     };
     let comparison = runs(0, [(fleet, &pairs), (fleet, &scan)]);
     assert!(!comparison.is_regression());
-    let paths = &comparison.benchmarks[0]
-        .transports
-        .as_ref()
-        .unwrap()
-        .b
-        .paths;
-    assert!(
-        paths.contains_key("ibgda in worlds of up to 32"),
-        "{paths:?}"
-    );
+    assert_eq!(comparison.cells.compared, 32 * 2);
+    assert!(comparison.warnings()[1].contains("1,984 cells in NVSHMEM worlds of different"));
 
-    let worse = format!("{fleet}{}", slow("node", "sim05", ""));
-    for before in [&pairs, &scan] {
-        let comparison = runs(1, [(fleet, before), (&worse, &scan)]);
-        assert_eq!(certain(&comparison), slower(Kind::Node, &["sim05"]));
-    }
+    let cut = format!("{fleet}; [[fault]]; kind = 'dead'; link = ['sim03:0', 'sim20:0']");
+    assert!(runs(1, [(fleet, &scan), (&cut, &scan)]).is_regression());
+    let found = named(2, fleet, &scan, &slow("node", "sim05", ""));
+    assert_eq!(found, Some(slower(Kind::Node, &["sim05"])));
 }
