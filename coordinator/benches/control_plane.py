@@ -157,7 +157,9 @@ def serving(programs: Programs) -> Iterator[Coordinator]:
 
 
 @contextmanager
-def fleet(programs: Programs, faults: str = "", **keys: float) -> Iterator[tuple[Coordinator, float]]:
+def fleet(
+    programs: Programs, faults: str = "", **keys: float
+) -> Iterator[tuple[Coordinator, float]]:
     """A coordinator whose simulated agents have joined, and the seconds that they took."""
     with serving(programs) as coordinator:
         file, access = coordinator.state / "fleet", coordinator.state / "agent.access"
@@ -268,7 +270,9 @@ def scan(programs: Programs) -> None:
             times.append(seconds(coordinator.finish(f"{FIVE_SPECS} {flag}")))
             findings.append(coordinator.findings())
             record(f"seconds with {flag or 'pairs'}", times[-1])
-    record("findings, more or fewer than faults", abs(len(findings[0]) - len(FAULTS)), 0)
+    record(
+        "findings, more or fewer than faults", abs(len(findings[0]) - len(FAULTS)), 0
+    )
     record("findings that differ", len(findings[0] ^ findings[1]), 0)
     record("the scan's share of the time", times[1] / times[0], round(1 / 7, 4))
 

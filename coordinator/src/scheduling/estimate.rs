@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use fleetmark_proto::v1::{Layout, Pace, Stage};
+use fleetmark_proto::v1::{Layout, Pace, Pattern, Stage};
 
 use crate::scheduling::{layout, rounds::Schedule};
 
@@ -75,10 +75,19 @@ fn scan_time(layout: &Layout, stage: &Stage, worlds: &Schedule) -> Duration {
     let [setup, cells] = job_times(layout, stage);
     let size = worlds.round(0).map(|it| it.len()).max().unwrap_or(0);
     let sharers = crowding(layout, stage).min(size as u64);
+    // Blocks of the same nodes on two rails cannot share a world, so they meet as pairs.
+    let rails = match layout.plan().pattern() {
+        Pattern::Full => layout.nodes.iter().map(|it| it.gpus().len()).max(),
+        _ => None,
+    };
+    let unscanned = times(
+        setup,
+        (rails.unwrap_or(0).saturating_sub(1) * size / 2) as u64,
+    );
     let setup = setup.mul_f64(SETUP_OF_A_WORLD.max(SETUP_A_SHARER * sharers as f64));
     let measuring = times(2 * cells, in_a_row(layout, stage, &pairs));
     let coordination = times(COORDINATION_A_CELL, stage.specs.len() as u64);
-    (times(setup, in_a_row(layout, stage, worlds)).saturating_add(measuring))
+    (times(setup, in_a_row(layout, stage, worlds)).saturating_add(measuring + unscanned))
         .max(times(coordination, pairs.cells_per_spec()))
 }
 

@@ -149,6 +149,13 @@ fn a_kernel_that_hangs_costs_only_its_own_cells() {
 }
 
 #[test]
+fn a_world_that_would_cost_its_pairs_their_direct_atomics_measures_nothing() {
+    let of_all = [("FAKE_GPU", "0"), ("FAKE_FAULT", "bridged")];
+    let cluster = FakeCluster::new(&NVSHMEM, &NODES[..4], &of_all, &[]);
+    assert_full_matrix(&run(&cluster, "--scan"), "nvshmem", 4);
+}
+
+#[test]
 fn pairs_that_would_take_different_paths_do_not_share_a_world() {
     // The second node alone has a GPU of its own.
     let of_all = [&NETWORK[1..], &[("FAKE_GPU", "0")]].concat();

@@ -98,7 +98,6 @@ pub struct Comparison {
     pub cells: Counts,
     /// For each run, the cells that a group measured without some of its members.
     pub partial: [u64; 2],
-    #[serde(skip)]
     pub in_unlike_worlds: u64,
     pub benchmarks: Vec<BenchmarkChange>,
 }

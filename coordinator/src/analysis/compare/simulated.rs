@@ -227,7 +227,11 @@ fn a_scan_is_compared_with_a_scan_and_with_pairs_only_inside_nodes() {
     let comparison = runs(0, [(fleet, &pairs), (fleet, &scan)]);
     assert!(!comparison.is_regression());
     assert_eq!(comparison.cells.compared, 32 * 2);
-    assert!(comparison.warnings()[1].contains("1,984 cells in NVSHMEM worlds of different"));
+    let warning = &comparison.warnings().join("\n");
+    assert!(
+        warning.contains("1,984 cells in NVSHMEM worlds of different"),
+        "{warning}"
+    );
 
     let cut = format!("{fleet}; [[fault]]; kind = 'dead'; link = ['sim03:0', 'sim20:0']");
     assert!(runs(1, [(fleet, &scan), (&cut, &scan)]).is_regression());

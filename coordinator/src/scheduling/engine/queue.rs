@@ -48,8 +48,9 @@ pub struct JobQueue {
     schedule: Schedule,
     /// Its jobs are a scan's worlds, of which only the pairs are ever done.
     pub is_of_worlds: bool,
-    /// For each job that is not due yet: how many of its endpoints have come to it.
-    waiting: HashMap<JobId, usize>,
+    /// For each job that is not due yet: how many of its endpoints have come to it. Worlds of
+    /// different rounds may have the same first and last.
+    waiting: HashMap<(u32, JobId), usize>,
     /// The endpoints that are on their way, each with the round from which to look for its slot.
     moving: Vec<(usize, u32)>,
     budget: u32,
@@ -160,10 +161,10 @@ impl JobQueue {
         if !self.is_of_worlds && progress.is_done(job) {
             return self.moving.push((index, slot.round + 1));
         }
-        let waiting = self.waiting.entry(job).or_default();
+        let waiting = self.waiting.entry((slot.round, job)).or_default();
         *waiting += 1;
         if *waiting == members.len() {
-            self.waiting.remove(&job);
+            self.waiting.remove(&(slot.round, job));
             self.unpassed += 1;
             self.due.insert(ReadyJob {
                 round: slot.round,

@@ -101,6 +101,10 @@ impl Scan {
         }
         parts.failed_worlds += 1;
         let whole = parts.left.pop().unwrap_or_default();
+        if whole.iter().all(|it| it.node() == whole[0].node()) {
+            // A node's few pairs are done sooner side by side.
+            return;
+        }
         let quarter = |n: usize| &whole[n * whole.len() / 4..(n + 1) * whole.len() / 4];
         // Every two of four quarters: half the members each, and together every pair.
         let halves = [(2, 3), (0, 1), (1, 2), (0, 3), (1, 3), (0, 2)];

@@ -3,7 +3,8 @@
    An atomic from PE a to PE b takes 10 us, plus 0.1 us times a's GPU, plus 0.01 us times b's.
 
      FAKE_DEAD    the GPU that this one cannot reach, which fails the start of any world with both
-     FAKE_FAULT   corrupt, or hang in a kernel; both only towards GPU 3
+     FAKE_FAULT   corrupt, or hang in a kernel; both only towards GPU 3; bridged, for no direct atomics
+                  in a world of more than two
 
    Each start adds the world's size to FAKE_STATE/starts, and each clean stop to FAKE_STATE/stops. */
 #include "cuda.c"
@@ -77,7 +78,7 @@ struct launch {
 };
 
 static void read_route(uint64_t **out) {
-    (*out)[0] = is("NVSHMEM_REMOTE_TRANSPORT", "none") ? 1 : 8;
+    (*out)[0] = !is("NVSHMEM_REMOTE_TRANSPORT", "none") ? 8 : size > 2 && is("FAKE_FAULT", "bridged") ? 2 : 1;
     (*out)[1] = 0;
 }
 

@@ -39,7 +39,7 @@ pub(super) struct Agreement {
     pub same_gpu: bool,
     /// Both ends are known to have GDRCopy, whatever the log says.
     pub has_gdrcopy: bool,
-    direct_access: PeerAccess,
+    pub direct_access: PeerAccess,
 }
 
 /// What must be the same for every pair that a world measures. NVSHMEM has one way for all of them.
@@ -91,10 +91,7 @@ impl Agreement {
                 are_alike &= terms.suit(&link.swap(&terms)?);
             }
             if !are_alike {
-                return Err(Stop::Skipped(
-                    "these pairs cannot all take the same path, so they cannot share a world"
-                        .into(),
-                ));
+                return Err(paths_differ());
             }
             all.iter_mut().for_each(|(_, it)| it.make_room_for_teams());
         }
@@ -197,6 +194,10 @@ impl Agreement {
             warnings,
         })
     }
+}
+
+pub(super) fn paths_differ() -> Stop {
+    Stop::Skipped("these pairs cannot all take the same path, so they cannot share a world".into())
 }
 
 /// Where NVML cannot tell, the network is tried first and then the direct path.

@@ -47,6 +47,10 @@ impl Route {
         connectivity <= 4
     }
 
+    pub fn has_direct_atomics([connectivity, _]: [u64; 2]) -> bool {
+        connectivity == 1
+    }
+
     pub fn has_nic(&self) -> bool {
         matches!(self, Self::Proxy(_) | Self::Ibgda { .. } | Self::Gdaki)
     }

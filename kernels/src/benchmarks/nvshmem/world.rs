@@ -8,13 +8,15 @@ use std::{
 };
 
 use super::{
-    agreement::Agreement,
+    agreement::{Agreement, paths_differ},
     environment, find_kit,
     host::{Footprint, Host, Pe},
     log,
     network::Obstacle,
     pairing::{Pairing, Path, Startup},
-    program, relay, transport,
+    program, relay,
+    route::Route,
+    transport,
 };
 use crate::{
     contract::{Escape, Job, JobContext, Stop},
@@ -22,6 +24,7 @@ use crate::{
     platform::{
         compiler::Cubin,
         cuda::{self, Gpu},
+        health::PeerAccess,
         memlock,
     },
 };
@@ -86,6 +89,11 @@ impl World {
             asked,
             low_limit,
         };
+        // Two members that do not measure each other still decide the route of all.
+        let could_be_direct = job.world.is_some() && agreed.direct_access == PeerAccess::Atomics;
+        if could_be_direct && !Route::has_direct_atomics(startup.seen) {
+            return Err(paths_differ());
+        }
         let (mut agreements, mut paths) = (BTreeMap::from_iter(agreements), BTreeMap::new());
         for (partner, link) in mesh.links() {
             if let Some(agreed) = agreements.remove(&partner) {

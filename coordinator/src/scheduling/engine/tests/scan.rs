@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use fastrand::Rng;
 use fleetmark_proto::v1::{Cause, Node, Pattern, Plan, Status};
 
 use super::{
@@ -10,8 +11,12 @@ use super::{
     sim::{Fault, Sim, ample},
 };
 use crate::{
-    scheduling::rounds::MAX_WORLD_SIZE,
-    testing::{fleet, node, plan_of},
+    scheduling::{
+        engine::{job::Progress, queue::JobQueue},
+        layout,
+        rounds::{MAX_WORLD_SIZE, Schedule},
+    },
+    testing::{catalogue, fleet, node, plan_of},
 };
 
 fn scan(nodes: Vec<Node>, pattern: Pattern) -> Sim {
@@ -61,6 +66,30 @@ fn worlds_cover_the_pairs_of_the_pattern() {
 }
 
 #[test]
+fn worlds_with_the_same_first_and_last_member_are_told_apart() {
+    let mut nodes = fleet(16, 1);
+    nodes[2] = node("n2", 8);
+    let plan = Plan {
+        pattern: Pattern::Full.into(),
+        ..plan_of("gpu.pair")
+    };
+    let layout = layout::build(plan, nodes, catalogue(1)).unwrap();
+    let worlds = || Schedule::of_worlds(&layout, &layout.stages[0]).unwrap();
+    for seed in 0..50 {
+        let (mut queue, mut rng) = (JobQueue::of_worlds(worlds()), Rng::with_seed(seed));
+        let (mut running, mut ended) = (Vec::new(), 0);
+        while queue.move_on(&Progress::default()) && !queue.is_through() {
+            running.extend(std::iter::from_fn(|| queue.pop()));
+            let busy = Vec::from_iter(running.iter().flat_map(|it| it.places.iter()));
+            assert_eq!(BTreeSet::from_iter(&busy).len(), busy.len(), "seed {seed}");
+            queue.pass(&running.swap_remove(rng.usize(..running.len())));
+            ended += 1;
+        }
+        assert_eq!(ended, worlds().jobs(), "seed {seed}");
+    }
+}
+
+#[test]
 fn a_healthy_fleet_needs_only_its_worlds() {
     let sim = run_with(|_| None);
     assert_eq!((sim.launches, world_sizes(&sim)), (6, [32].into()));
@@ -101,6 +130,17 @@ fn where_no_world_starts_the_scan_gives_way_to_pairings() {
     let sim = run_with(|step| (step.size > 2).then_some(Fate::Ends(Cause::Error)));
     assert_eq!(in_pairings(&sim), 64 * 63);
     assert!(sim.launches <= 2016 + 2 * 12, "{}", sim.launches);
+}
+
+#[test]
+fn a_world_inside_one_node_is_not_split() {
+    let mut sim = scan(fleet(1, 8), Pattern::All);
+    sim.fate = Box::new(|step| match step.size {
+        2 => Fate::Takes(ms(10)),
+        _ => Fate::Ends(Cause::Skipped),
+    });
+    sim.run(ample());
+    assert_eq!((sim.launches, in_pairings(&sim)), (1 + 28, 56));
 }
 
 #[test]

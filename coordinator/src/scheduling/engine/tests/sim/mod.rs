@@ -49,7 +49,6 @@ pub enum Fault {
     Cancel,
 }
 
-#[expect(clippy::large_enum_variant)]
 enum Happening {
     Up(LinkId, Option<agent_message::Kind>),
     Down(LinkId, Option<coordinator_message::Kind>),
