@@ -21,6 +21,15 @@ pub struct Cell {
 }
 
 impl Cell {
+    /// Its [`Path::world`].
+    pub fn world(&self) -> u32 {
+        let size = self.measurement.world_size;
+        match size > 0 && is_networked(&self.measurement.path) {
+            true => size.checked_next_power_of_two().unwrap_or(u32::MAX),
+            false => 0,
+        }
+    }
+
     pub fn reach(&self) -> Reach {
         (self.group.as_deref()).map_or(Reach::of(self.trip), Group::reach)
     }
@@ -83,6 +92,10 @@ pub struct Path {
     pub world: u32,
 }
 
+fn is_networked(path: &str) -> bool {
+    !["", "direct", "same-gpu", "loopback"].contains(&path)
+}
+
 impl Path {
     /// Whether the two differ at most in their worlds.
     pub fn has_route_of(&self, other: &Self) -> bool {
@@ -102,7 +115,7 @@ impl Path {
 
     /// Whether it goes through the network, where it has a transport.
     pub fn is_networked(&self) -> bool {
-        !["", "direct", "same-gpu", "loopback"].contains(&self.name.as_str())
+        is_networked(&self.name)
     }
 
     /// Whether it is what a library resorts to for want of a better one.

@@ -160,19 +160,14 @@ impl Site {
     pub fn path(&self, cell: &Cell) -> Path {
         let (name, from) = (&cell.measurement.path, cell.trip.0);
         let is_host = cell.reach() == Reach::Local && from.gpu().is_none();
-        let mut path = Path {
+        Path {
             name: name.clone(),
             atomics_by: cell.measurement.atomics_by.clone(),
             is_contended: cell.shared
                 || ["loopback", "same-gpu"].contains(&name.as_str())
                 || is_host && self.shares_host(from.node()),
-            world: 0,
-        };
-        if cell.measurement.world_size > 0 && path.is_networked() {
-            let size = cell.measurement.world_size;
-            path.world = size.checked_next_power_of_two().unwrap_or(u32::MAX);
+            world: cell.world(),
         }
-        path
     }
 
     /// Whether the inventory has it. A plan may name a GPU of a node that has never been seen.

@@ -94,9 +94,9 @@ pub struct Series {
 
 impl Series {
     /// False for a cell of the second run whose like the first does not have.
-    fn add(&mut self, side: Side, ends: Ends, ended: &Measurement, world: u32) -> bool {
-        let reading = Outcome::new(ended);
-        if let Some(jitter) = ended.stats.and_then(jitter) {
+    fn add(&mut self, side: Side, ends: Ends, reading: Outcome, cell: &Cell) -> bool {
+        let world = cell.world();
+        if let Some(jitter) = cell.measurement.stats.and_then(jitter) {
             self.jitter_sum += f64::from(jitter);
             self.jitter_count += 1;
         }
@@ -104,12 +104,12 @@ impl Series {
             let Ok(found) = self.cells.binary_search_by_key(&ends, |cell| cell.ends) else {
                 return false;
             };
-            let cell = &mut self.cells[found];
-            if cell.world != world && cell.before.value().and(reading.value()).is_some() {
+            let paired = &mut self.cells[found];
+            if paired.world != world && paired.before.value().and(reading.value()).is_some() {
                 self.in_unlike_worlds += 1;
                 return false;
             }
-            cell.after = reading;
+            paired.after = reading;
             return true;
         }
         self.cells.push(Paired {
@@ -215,7 +215,7 @@ impl Pairing {
             let series = series.or_default();
             if cell.retest > 0 {
                 series.retests[side as usize].insert(ends, reading);
-            } else if !series.add(side, ends, &cell.measurement, site.path(&cell).world) {
+            } else if !series.add(side, ends, reading, &cell) {
                 self.new_cells += 1;
             } else if !cell.measurement.path.is_empty() && cell.reach() == Reach::Network {
                 let paths = &mut series.transports[side as usize].paths;

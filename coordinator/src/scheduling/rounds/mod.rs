@@ -14,7 +14,7 @@ use std::{
 };
 
 use fleetmark_proto::v1::{Endpoint, Layout, Node, Pace, Pair, Pattern, Scope, Stage};
-use fleetmark_results::{Grouping, MAX_GPUS, Place, rails};
+use fleetmark_results::{Grouping, MAX_GPUS, Place, rails, specs};
 
 pub use self::worlds::MAX_WORLD_SIZE;
 use self::{circle::Circles, groups::Groups, table::Table, worlds::Worlds};
@@ -96,10 +96,8 @@ impl Schedule {
 
     /// The worlds in which a scan would measure the stage's pairs. None if it cannot be scanned.
     pub fn of_worlds(layout: &Layout, stage: &Stage) -> Option<Self> {
-        let can_scan = |&spec: &u32| {
-            let name = &layout.specs[spec as usize].benchmark;
-            (layout.benchmarks.iter()).any(|it| it.name == *name && it.can_scan)
-        };
+        let can_scan =
+            |&spec: &u32| specs::describe(layout, &layout.specs[spec as usize].benchmark).can_scan;
         let (pattern, pace) = (layout.plan().pattern(), layout.plan().pace());
         let is_fit = stage.scope() == Scope::Pair
             && stage.retest.is_none()

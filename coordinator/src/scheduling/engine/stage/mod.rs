@@ -255,13 +255,17 @@ impl Stage {
         }
         let may_return = |(_, place, obstacle): &(_, Place, Obstacle)| {
             let is_final = self.is_writing_off && !matches!(obstacle, Obstacle::Away);
-            !is_final && self.passes.get(place).is_none_or(|&n| n < MAX_PASSES)
+            !is_final && self.has_passes_left(*place)
         };
         if obstacles.iter().any(may_return) {
             return Err(obstacles.into_iter().map(|it| it.1).collect());
         }
         let outcome = |(rank, place, obstacle)| (rank, self.outcome(place, obstacle, world));
         Ok(obstacles.into_iter().map(outcome).collect())
+    }
+
+    fn has_passes_left(&self, place: Place) -> bool {
+        self.passes.get(&place).is_none_or(|&n| n < MAX_PASSES)
     }
 
     /// How the cells of an endpoint end that is given up.

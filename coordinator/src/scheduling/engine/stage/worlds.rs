@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use fleetmark_plan::job::Job;
 use fleetmark_results::Place;
 
-use super::{MAX_PASSES, Obstacle, Stage, WriteOffs};
+use super::{Obstacle, Stage, WriteOffs};
 use crate::scheduling::engine::{
     World, attempt::Attempt, job::JobId, pairings::Pairings, queue::ReadyJob,
 };
@@ -44,7 +44,7 @@ impl Stage {
             let Some(obstacle) = self.obstacle(place, world) else {
                 return world.fleet[self.context.agent(place)].takes_worlds;
             };
-            if self.passes.get(&place).is_none_or(|&n| n < MAX_PASSES) {
+            if self.has_passes_left(place) {
                 self.obstructed.insert(place);
                 is_any_away |= matches!(obstacle, Obstacle::Away);
             }
