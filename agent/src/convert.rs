@@ -3,7 +3,9 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use fleetmark_kernels::{
-    benchmark::{Benchmark, Better, Kind, Lack, Parameter, Quantity, Role, Scope},
+    benchmark::{
+        Benchmark, Better, Bottleneck, Hardware, Kind, Lack, Parameter, Quantity, Role, Scope,
+    },
     catalogue::{self, BENCHMARKS},
     checks::{Check, Status},
     inventory::{Gpu, Inventory, Nic, PcieLink, RdmaPort},
@@ -68,6 +70,16 @@ pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
         name: name.into(),
         values: owned(values),
     };
+    let bottleneck = |it: Bottleneck| v1::Bottleneck {
+        hardware: i32::from(match it.hardware {
+            Hardware::GpuMemory => v1::Hardware::GpuMemory,
+            Hardware::GpuMemoryCopy => v1::Hardware::GpuMemoryCopy,
+            Hardware::Pcie => v1::Hardware::Pcie,
+            Hardware::Link => v1::Hardware::Link,
+        }),
+        min_size: it.min_size,
+        only_with: it.only_with.as_ref().map(sweep),
+    };
     v1::Benchmark {
         name: benchmark.name.into(),
         summary: benchmark.summary.into(),
@@ -100,6 +112,7 @@ pub fn benchmark(benchmark: &Benchmark) -> v1::Benchmark {
         on_nic: benchmark.on_nic,
         is_burn_in: benchmark.is_burn_in,
         from_site: benchmark.from_site,
+        bottleneck: benchmark.bottleneck.map(bottleneck),
         quantity: i32::from(match benchmark.quantity {
             Quantity::Latency => v1::Quantity::Latency,
             Quantity::Bandwidth => v1::Quantity::Bandwidth,
@@ -141,8 +154,9 @@ fn owned(words: &[&str]) -> Vec<String> {
 pub fn inventory(inventory: &Inventory) -> v1::Inventory {
     let port = |port: &RdmaPort| v1::RdmaPort {
         name: port.name.clone(),
-        guid: port.guid.clone().unwrap_or_default(),
-        pci_address: port.pci_address.clone().unwrap_or_default(),
+        guid: port.adapter.guid.clone().unwrap_or_default(),
+        firmware: port.adapter.firmware.clone().unwrap_or_default(),
+        pci_address: port.adapter.pci_address.clone().unwrap_or_default(),
         gpu: (inventory.gpus.iter())
             .position(|gpu| port.gpu_address.as_ref() == Some(&gpu.pci_address))
             .map(|gpu| gpu as u32),
@@ -172,6 +186,14 @@ fn gpu(gpu: Gpu) -> v1::Gpu {
         numa_node: gpu.numa_node,
         mig: gpu.mig,
         pcie: gpu.pcie.map(pcie),
+        serial: gpu.board.serial.unwrap_or_default(),
+        board_part_number: gpu.board.part_number.unwrap_or_default(),
+        slot: gpu.board.slot.unwrap_or_default(),
+        vbios: gpu.board.vbios.unwrap_or_default(),
+        max_memory_clock_mhz: gpu.board.max_memory_clock_mhz,
+        memory_bus_bits: gpu.board.memory_bus_bits,
+        nvswitch_links: gpu.board.nvswitch_links,
+        nvlink_megabytes_per_second: gpu.board.nvlink_megabytes_per_second,
     }
 }
 
@@ -195,6 +217,11 @@ pub fn nic(nic: Nic) -> v1::Nic {
         errors: nic.errors,
         is_virtual: nic.is_virtual,
         new_errors: 0,
+        pci_address: nic.adapter.pci_address.unwrap_or_default(),
+        guid: nic.adapter.guid.unwrap_or_default(),
+        firmware: nic.adapter.firmware.unwrap_or_default(),
+        slot: nic.adapter.slot.unwrap_or_default(),
+        pcie: nic.adapter.pcie.map(pcie),
     }
 }
 
@@ -259,8 +286,8 @@ fn with_each_partner(cells: &[Cell], rank: usize, world: &World) -> Result<Vec<C
     let is_of_a_pair = |cell: &Cell| cell.id < CELL_IDS_A_ROUND && cell.from_rank < 2;
     if count.max(world.partners.len()) > MAX_WORLD_CELLS || !cells.iter().all(is_of_a_pair) {
         return Err(format!(
-            "the coordinator sent a world of more than {MAX_WORLD_CELLS} cells or rounds, or with \
-             a cell that is no pairing's"
+            "the coordinator sent a world of more than {MAX_WORLD_CELLS} cells or rounds, or \
+             with a cell that belongs to no pair"
         ));
     }
     let mut all = Vec::new();
@@ -318,7 +345,7 @@ pub fn finite(outcome: Outcome) -> Outcome {
     match wrong {
         None => Ok(measurement),
         Some((name, x)) => Err(Miss::Error(format!(
-            "the measurement's {name} is {x:e}, which no working timer gives"
+            "the measurement's {name} is {x:e}, which is not a valid number"
         ))),
     }
 }

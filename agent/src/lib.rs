@@ -45,9 +45,9 @@ enum Command {
     Bench(Box<bench::Bench>),
     /// Check that this node has what the benchmarks need, and say how to fix what it lacks
     Doctor(Box<doctor::Doctor>),
-    /// Stop benchmarks on this node and keep them off it, as in a job's prolog
+    /// Stop this node's benchmarks and start no more until `resume`, for use in a job's prolog
     Pause(pause::Pause),
-    /// Release a hold that `pause` made, as in a job's epilog
+    /// Let benchmarks run again after `pause`, for use in a job's epilog
     Resume(pause::Resume),
     #[command(flatten)]
     Manual(fleetmark_program::manual::Manual),

@@ -16,27 +16,29 @@ pub struct Options {
     /// The coordinator's agent.access file [default: the one in the default state folder]
     #[arg(long, env = "FLEETMARK_ACCESS", value_name = "FILE")]
     pub(crate) access: Option<PathBuf>,
-    /// Reach the coordinator here, not at the address in the access file
+    /// Connect to the coordinator at this address, instead of the one in the access file
     #[arg(long, value_name = "HOST:PORT")]
     pub(crate) address: Option<String>,
     /// A fact about this node to keep with its results, such as rack=r7 (repeatable)
     #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
     labels: Vec<(String, String)>,
-    /// A network interface that benchmarks may use, best first (repeatable) [default: any]
+    /// A network interface that benchmarks may use (repeatable, in order of preference)
+    /// [default: any]
     #[arg(long = "interface", value_name = "NAME")]
     interfaces: Vec<String>,
     #[command(flatten)]
     site: SiteArgs,
-    /// Take only GPU number N, modulo the number of GPUs
+    /// Use only GPU number N, modulo the number of GPUs
     #[arg(long, value_name = "N")]
     pub(crate) local_rank: Option<usize>,
     /// The folder in which `agent pause` keeps its holds [default: /run/fleetmark, or none inside a Slurm job]
     #[arg(long, value_name = "DIR")]
     pub(crate) pause_dir: Option<PathBuf>,
-    /// Leave when stdin closes, so as not to outlive the program that holds its other end
+    /// Exit when stdin closes, so that the agent ends with the program that started it
     #[arg(long, hide = true)]
     pub(crate) until_stdin_closes: bool,
-    /// Take the access from stdin's first line, as JSON, so as to need no shared file
+    /// Read the access file's contents as JSON from the first line of stdin, so that no
+    /// shared file is needed
     #[arg(long, hide = true)]
     pub(crate) access_on_stdin: bool,
 }
@@ -67,10 +69,10 @@ impl Options {
 /// What benchmarks may use of a node, for every command that starts workers.
 #[derive(Clone, Debug, clap::Args)]
 pub struct SiteArgs {
-    /// The NVSHMEM install to use, in place of searching
+    /// The NVSHMEM installation to use, instead of searching for one
     #[arg(long, value_name = "DIR")]
     nvshmem_home: Option<PathBuf>,
-    /// The CUDA install (NVRTC, nvJitLink, headers) to use, in place of searching
+    /// The CUDA installation (NVRTC, nvJitLink and headers) to use, instead of searching for one
     #[arg(long, value_name = "DIR")]
     cuda_home: Option<PathBuf>,
     /// Where compiled kernels are kept [default: the user's cache folder]
@@ -79,7 +81,7 @@ pub struct SiteArgs {
     /// Let plans run their own CUDA source here, with gpu.kernel
     #[arg(long)]
     allow_user_kernels: bool,
-    /// Listen only on these TCP ports, one for each GPU or more [default: any]
+    /// Listen only on these TCP ports. Give at least one for each GPU [default: any]
     #[arg(long, value_name = "LOW-HIGH", value_parser = ports)]
     pub ports: Option<RangeInclusive<u16>>,
     /// An RDMA device or port to measure, such as mlx5_0 (repeatable) [default: every active port that carries compute traffic]

@@ -119,7 +119,7 @@ pub fn check(site: &Site) -> Option<Check> {
         [] => Some(Check::new(CHECK, Status::Ok, names.join(", "))),
         bad => Some(
             Check::new(CHECK, Status::Miss, bad.join("; "))
-                .with_fix("correct or remove what is named, and start the agent again"),
+                .with_fix("correct or remove these files, and start the agent again"),
         ),
     }
 }
@@ -181,7 +181,7 @@ fn parse(text: &str, folder: &Path) -> Result<SiteBenchmark> {
     );
     ensure!(
         file.server.is_none() || file.scope == SiteScope::Pair,
-        "only a pair has a server"
+        "only a benchmark whose scope is pair can have a server"
     );
     ensure!(
         file.params.len() <= MAX_PARAMETERS,
@@ -238,11 +238,12 @@ fn parameter(name: &str, declared: Declaration) -> Result<SiteParameter> {
     } = declared;
     ensure!(
         is_word(name, "_") && name.len() <= MAX_WORD_BYTES,
-        "its name becomes a variable's, so it takes at most {MAX_WORD_BYTES} letters, digits and '_'"
+        "its name is used for an environment variable, so it can have at most \
+         {MAX_WORD_BYTES} letters, digits and '_'"
     );
     ensure!(
         choices.is_empty() != (kind == SiteKind::Choice),
-        "a choice needs choices, and nothing else has any"
+        "a parameter of the kind choice needs a list of choices, and no other kind can have one"
     );
     let has_bounds = declared.min.is_some() || declared.max.is_some();
     ensure!(

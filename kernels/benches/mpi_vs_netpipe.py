@@ -3,6 +3,9 @@
 
 The two take turns. NetPIPE gives one way, which is doubled here. Exits with 1 if the median
 of the rounds' ratios is more than 10% from 1.
+
+A rank of ours has other threads, so it asks for MPI_THREAD_FUNNELED, under which Open MPI takes
+locks. To give NetPIPE the same, use the launcher "mpirun -n 2 -x OMPI_MPI_THREAD_LEVEL=1".
 """
 
 import argparse

@@ -2,6 +2,10 @@
 """Compares nvshmem.atomic with NVSHMEM's shmem_atomic_latency on this machine's GPU.
 
 It exits with 1 if a target is missed.
+
+Both PEs share the GPU, without MPS. With Open MPI, the launcher is
+"mpirun -np 2 --oversubscribe -x NVSHMEM_BOOTSTRAP=MPI". To see where the time of a pairing goes,
+set RUST_LOG=fleetmark_agent::worker=debug.
 """
 
 import argparse

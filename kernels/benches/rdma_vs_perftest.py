@@ -2,6 +2,9 @@
 """Compares rdma.write with ib_write_bw, from one RDMA device of this node to another.
 
 The two take turns. It exits with 1 if their medians differ by more than 5%.
+
+With no NIC, run it under coordinator/tests/rdma/guest from rxe1 to rxe2. First limit the link with
+`tc qdisc add dev port2 root netem rate 20mbit`, so that the emulated CPU does not set the speed.
 """
 
 import argparse

@@ -5,6 +5,8 @@ All four time the same kernel with a cold cache. It exits with 1 if a target is 
 
 PyTorch's profiler slows kernels of very many short blocks, so a timer that is right misses there.
 A second table shows by how much: the host's clock around a long batch, without it and with it.
+
+It needs the program that `cargo build --release --example do_bench` makes.
 """
 
 import argparse

@@ -1,4 +1,4 @@
-// A kernel for gpu.kernel. docs/timing.md has the command that times it.
+// A kernel for gpu.kernel. docs/benchmarks/kernels.md has the command that times it.
 __global__ void saxpy(float a, const float *x, float *y, int n) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] += a * x[i];

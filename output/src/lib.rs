@@ -1,7 +1,9 @@
 //! What the programs print as data, as text or as JSON.
 #![doc(hidden)]
 
+pub mod acceptance;
 mod checks;
+pub mod follow_up;
 pub mod heatmap;
 pub mod json;
 mod listings;

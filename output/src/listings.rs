@@ -97,13 +97,16 @@ fn told_once(agent: &Agent, reason: &str) -> String {
     });
     same.map_or_else(
         || reason.to_owned(),
-        |check| format!("See the miss of {}, below.", check.name),
+        |check| format!("See the failed {} check below.", check.name),
     )
 }
 
 pub fn benchmarks(out: &mut dyn Write, benchmarks: &[Benchmark]) -> io::Result<()> {
     if benchmarks.is_empty() {
-        return writeln!(out, "No benchmarks: agents offer them once they join.");
+        return writeln!(
+            out,
+            "This coordinator has no benchmarks yet. Agents offer them when they join."
+        );
     }
     let prose = Screen {
         width: 80,
@@ -133,7 +136,7 @@ pub fn benchmarks(out: &mut dyn Write, benchmarks: &[Benchmark]) -> io::Result<(
         if let Some(sweep) = benchmark.without_gpu.as_ref().filter(|_| !benchmark.on_nic) {
             let values = sweep.values.join(",");
             let note = format!(
-                "With {}={values} it needs no GPU, and runs once a node.",
+                "With {}={values} it needs no GPU, and runs once on each node.",
                 sweep.name
             );
             prose.paragraph(out, 2, &clean(&note))?;
@@ -158,7 +161,7 @@ fn allowed(parameter: &Parameter) -> String {
         }
         ParameterKind::Text => {
             let limit = specs::typed(ParameterKind::Bytes, &parameter.max.to_string());
-            format!("Text, or @FILE for a file's. Size: at most {limit}")
+            format!("Text of at most {limit}, or @FILE to read it from a file")
         }
         _ => format!("Choices: {}", clean(&parameter.choices.join(", "))),
     }

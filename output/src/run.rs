@@ -125,10 +125,7 @@ impl<'a> RunData<'a> {
 
     /// Its endpoint, pair or group, for a reader.
     pub fn name_of(&self, cell: &Cell) -> String {
-        match &cell.group {
-            Some(group) => self.site.group_name(&group.members),
-            None => self.site.trip_name(cell.trip),
-        }
+        self.site.name_of(cell)
     }
 
     /// As [`words::folded`].
@@ -147,9 +144,16 @@ impl<'a> RunData<'a> {
     }
 
     /// The layout's and the verdict's.
-    pub fn notes(&self) -> Vec<&String> {
-        let of_verdict = self.verdict.iter().flat_map(|verdict| &verdict.notes);
-        self.layout.notes.iter().chain(of_verdict).collect()
+    pub fn notes(&self) -> Vec<String> {
+        let of_verdict = self
+            .verdict
+            .iter()
+            .flat_map(|it| it.warnings.iter().chain(&it.notes));
+        let stored = self.layout.notes.iter().chain(of_verdict).cloned();
+        words::kept_cells(&self.layout)
+            .into_iter()
+            .chain(stored)
+            .collect()
     }
 
     /// The results of the wanted specs as they are on the wire, retests too.

@@ -15,7 +15,7 @@ use super::{buffered, json::Envelope, profile::microseconds};
 
 #[derive(Debug, clap::Args)]
 pub struct TraceArg {
-    /// Write the kernels' launches here, in Chrome's trace format; implies --profile
+    /// Write the kernel launches to this file in Chrome's trace format; this turns on --profile for a new run
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
 }

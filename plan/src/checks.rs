@@ -41,11 +41,15 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
         + plan.nodes.len()
         + plan.limits.len()
         + plan.topology.len();
-    if plan.resume != 0 && (chosen > 0 || pattern != Pattern::All) {
-        return Err(PlanError::ResumeChanges);
+    let has_changes = chosen > 0 || pattern != Pattern::All;
+    match (plan.resume, plan.retest) {
+        (1.., 1..) => return Err(PlanError::ResumeAndRetest),
+        (1.., _) if has_changes => return Err(PlanError::ResumeChanges("--resume")),
+        (_, 1..) if has_changes => return Err(PlanError::ResumeChanges("--retest")),
+        _ => {}
     }
     let leaves = plan.leaves.values().flat_map(|leaves| &leaves.names);
-    for name in plan.nodes.iter().chain(leaves) {
+    for name in plan.nodes.iter().chain(&plan.exclude).chain(leaves) {
         check_node_name(name).map_err(PlanError::NodeName)?;
     }
     plan.pairs.iter().try_for_each(check_pair)
@@ -53,6 +57,7 @@ pub fn check(plan: &Plan) -> Result<(), PlanError> {
 
 fn check_sizes(plan: &Plan) -> Result<(), PlanError> {
     at_most(plan.nodes.len(), MAX_HOSTS, "nodes")?;
+    at_most(plan.exclude.len(), MAX_HOSTS, "excluded nodes")?;
     at_most(plan.topology.len(), MAX_HOSTS, "nodes in its topology")?;
     at_most(plan.limits.len(), MAX_SELECTIONS, "limits")?;
     at_most(plan.pairs.len(), MAX_LISTED_PAIRS, "listed pairs")?;

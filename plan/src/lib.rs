@@ -63,9 +63,11 @@ pub enum PlanError {
     #[error("{0}")]
     Variable(String),
     #[error(
-        "--resume takes its benchmarks, parameters, variables, limits, nodes and pairs from the earlier run"
+        "{0} takes its benchmarks, parameters, variables, limits, nodes and pairs from the earlier run"
     )]
-    ResumeChanges,
+    ResumeChanges(&'static str),
+    #[error("a run can be resumed or retested, but not both")]
+    ResumeAndRetest,
     #[error("the limit on {benchmark}: {cause}")]
     Limit { benchmark: String, cause: String },
     #[error("a label may have at most {0} characters, on one line")]

@@ -1,6 +1,6 @@
 //! A plan's absolute limits, and the specs that each applies to.
 
-use fleetmark_proto::v1::{Benchmark, Limit, Spec};
+use fleetmark_proto::v1::{Benchmark, Limit, LimitReach, Scope, Spec};
 
 use super::{
     PlanError, covers, spelling,
@@ -8,65 +8,125 @@ use super::{
     values,
 };
 
-/// What a spec's values must lie between, inclusively.
+/// The words of a plan file.
+pub const REACHES: [(&str, LimitReach); 4] = [
+    ("node", LimitReach::Node),
+    ("leaf", LimitReach::Leaf),
+    ("spine", LimitReach::Spine),
+    ("network", LimitReach::Network),
+];
+
+/// What values must lie between, inclusively.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Bounds {
     pub min: f32,
     pub max: f32,
 }
 
-/// By spec. Where several limits apply, all do. A limit that applies to nothing is a mistake.
-pub fn bounds(
-    limits: &[Limit],
-    specs: &[Spec],
-    benchmarks: &[Benchmark],
-) -> Result<Vec<Option<Bounds>>, PlanError> {
-    let mut bounds = vec![None; specs.len()];
-    for limit in limits {
-        let refuse = |cause: &str| PlanError::Limit {
-            benchmark: spelling::quoted(&limit.benchmark),
-            cause: cause.to_owned(),
-        };
-        let (min, max) = (limit.min.unwrap_or(f32::MIN), limit.max.unwrap_or(f32::MAX));
-        if limit.min.or(limit.max).is_none() || !(min.is_finite() && max.is_finite() && min <= max)
-        {
-            return Err(refuse(
-                "give a finite min, a max, or both with min the smaller",
-            ));
-        }
-        let mut unit = None;
-        for benchmark in benchmarks
-            .iter()
-            .filter(|benchmark| covers(&limit.benchmark, &benchmark.name))
-        {
-            let Some(wanted) = wanted(limit, benchmark).map_err(|cause| refuse(&cause))? else {
-                continue;
-            };
-            for (_, bound) in specs
-                .iter()
-                .zip(&mut bounds)
-                .filter(|(spec, _)| matches(spec, benchmark, &wanted))
-            {
-                if *unit.get_or_insert(&benchmark.unit) != &benchmark.unit {
-                    return Err(refuse("its benchmarks have different units: name one"));
-                }
-                let Bounds {
-                    min: floor,
-                    max: ceiling,
-                } = bound.unwrap_or(Bounds { min, max });
-                *bound = Some(Bounds {
-                    min: min.max(floor),
-                    max: max.min(ceiling),
-                });
-            }
-        }
-        if unit.is_none() {
-            return Err(refuse(
-                "the plan measures no such benchmark with those parameters",
-            ));
+impl Bounds {
+    pub fn of(limit: &Limit) -> Self {
+        Self {
+            min: limit.min.unwrap_or(f32::MIN),
+            max: limit.max.unwrap_or(f32::MAX),
         }
     }
-    Ok(bounds)
+
+    /// How far inside them a value is. It is negative for one that is past them.
+    pub fn margin(self, value: f32) -> f32 {
+        (value - self.min).min(self.max - value)
+    }
+}
+
+/// Whether a limit applies to cells of this reach, which is a node, a leaf or the spine.
+pub fn reaches(limit: &Limit, reach: LimitReach) -> bool {
+    match limit.reach() {
+        LimitReach::Any => true,
+        LimitReach::Network => reach != LimitReach::Node,
+        own => own == reach,
+    }
+}
+
+/// A plan's limits, with the specs that they apply to.
+#[derive(Default)]
+pub struct Limits {
+    /// Each with its unit.
+    pub all: Vec<(Limit, String)>,
+    /// Indexes into `all`.
+    by_spec: Vec<Vec<usize>>,
+}
+
+impl Limits {
+    /// A limit that applies to nothing is a mistake.
+    pub fn new(
+        limits: &[Limit],
+        specs: &[Spec],
+        benchmarks: &[Benchmark],
+    ) -> Result<Self, PlanError> {
+        let mut own = Self {
+            all: Vec::new(),
+            by_spec: vec![Vec::new(); specs.len()],
+        };
+        for limit in limits {
+            own.add(limit, specs, benchmarks)
+                .map_err(|cause| PlanError::Limit {
+                    benchmark: spelling::quoted(&limit.benchmark),
+                    cause,
+                })?;
+        }
+        Ok(own)
+    }
+
+    fn add(&mut self, limit: &Limit, specs: &[Spec], known: &[Benchmark]) -> Result<(), String> {
+        let Bounds { min, max } = Bounds::of(limit);
+        if limit.min.or(limit.max).is_none() || !(min.is_finite() && max.is_finite() && min <= max)
+        {
+            return Err("give a finite min, a max, or both with min the smaller".into());
+        }
+        LimitReach::try_from(limit.reach)
+            .map_err(|_| "this coordinator does not know its reach: upgrade it")?;
+        let mut unit = None;
+        let mut cause = "the plan measures no such benchmark with those parameters";
+        for benchmark in known.iter().filter(|it| covers(&limit.benchmark, &it.name)) {
+            let Some(wanted) = wanted(limit, benchmark)? else {
+                continue;
+            };
+            let by_spec = specs.iter().zip(&mut self.by_spec);
+            for (_, indexes) in by_spec.filter(|(spec, _)| matches(spec, benchmark, &wanted)) {
+                if !can_reach(benchmark, limit.reach()) {
+                    cause = "the benchmark has no cells of that reach";
+                } else if *unit.get_or_insert(&benchmark.unit) != &benchmark.unit {
+                    return Err("its benchmarks have different units: name one".into());
+                } else {
+                    indexes.push(self.all.len());
+                }
+            }
+        }
+        self.all.push((limit.clone(), unit.ok_or(cause)?.clone()));
+        Ok(())
+    }
+
+    /// Those on a spec at any reach, each with its index.
+    pub fn on(&self, spec: usize) -> impl Iterator<Item = (usize, &Limit)> {
+        let indexes = self.by_spec.get(spec).into_iter().flatten();
+        indexes.map(|&index| (index, &self.all[index].0))
+    }
+
+    /// Where several limits apply, all do.
+    pub fn bounds(&self, spec: usize, reach: LimitReach) -> Option<Bounds> {
+        let applying = self.on(spec).filter(|it| reaches(it.1, reach));
+        applying.map(|it| Bounds::of(it.1)).reduce(|a, b| Bounds {
+            min: a.min.max(b.min),
+            max: a.max.min(b.max),
+        })
+    }
+}
+
+fn can_reach(benchmark: &Benchmark, reach: LimitReach) -> bool {
+    match (reach, benchmark.scope()) {
+        (LimitReach::Any, _) | (_, Scope::Group) => true,
+        (LimitReach::Node, Scope::Pair) => benchmark.on_gpu && !benchmark.on_nic,
+        (reach, scope) => (reach == LimitReach::Node) != (scope == Scope::Pair),
+    }
 }
 
 /// None if the benchmark lacks one of the limit's parameters.
@@ -116,8 +176,9 @@ mod tests {
             params: size.map(sized).into_iter().collect(),
             min: None,
             max: Some(max),
+            ..Limit::default()
         };
-        let bounds = bounds(
+        let limits = Limits::new(
             &Vec::from_iter(limits.iter().map(limit)),
             &[
                 spec("tcp.latency", "64"),
@@ -129,11 +190,39 @@ mod tests {
                 benchmark("tcp.bandwidth", "GB/s"),
             ],
         );
-        Ok(bounds
-            .map_err(|error| error.to_string())?
-            .iter()
-            .map(|b| b.map(|b| b.max))
-            .collect())
+        let limits = limits.map_err(|error| error.to_string())?;
+        let max = |spec| Some(limits.bounds(spec, LimitReach::Node)?.max);
+        Ok((0..3).map(max).collect())
+    }
+
+    #[test]
+    fn each_reach_has_its_own_limits() {
+        use LimitReach::{Leaf, Network, Node, Spine};
+        let new = |scope: Scope, limits: &[(LimitReach, f32)]| {
+            let limit = |&(reach, max): &(LimitReach, f32)| Limit {
+                benchmark: "a".into(),
+                reach: reach.into(),
+                max: Some(max),
+                ..Limit::default()
+            };
+            let benchmark = Benchmark {
+                name: "a".into(),
+                scope: scope.into(),
+                on_gpu: true,
+                ..Benchmark::default()
+            };
+            let spec = Spec {
+                benchmark: "a".into(),
+                ..Spec::default()
+            };
+            let limits = Vec::from_iter(limits.iter().map(limit));
+            Limits::new(&limits, &[spec], &[benchmark])
+        };
+        let limits = new(Scope::Pair, &[(Node, 2.0), (Leaf, 9.0), (Network, 12.0)]).unwrap();
+        let maxes = [Node, Leaf, Spine].map(|reach| limits.bounds(0, reach).unwrap().max);
+        assert_eq!(maxes, [2.0, 9.0, 12.0]);
+        let error = new(Scope::Local, &[(Network, 1.0)]).err().unwrap();
+        assert!(error.to_string().contains("no cells of that reach"));
     }
 
     #[test]

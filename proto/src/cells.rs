@@ -3,8 +3,8 @@
 use std::{fmt, sync::LazyLock};
 
 use crate::v1::{
-    Coverage, Endpoint, Failure, Gpu, Layout, Measurement, Node, Plan, RdmaPort, RunState,
-    Selection, Status,
+    Coverage, Endpoint, Failure, FollowUp, Gpu, Layout, LimitResult, Measurement, Node, Plan,
+    RdmaPort, Run, RunState, Selection, Status, Verdict,
 };
 
 impl Measurement {
@@ -65,6 +65,34 @@ impl Selection {
             name: name.into(),
             params: Vec::new(),
         }
+    }
+}
+
+impl Run {
+    /// Whether it has measured and checked all that it was asked to.
+    #[doc(hidden)]
+    pub fn is_complete(&self) -> bool {
+        let cells = self.coverage.unwrap_or_default();
+        self.state() == RunState::Finished
+            && cells.ok.saturating_add(cells.excused) >= cells.planned
+            && (cells.partial, self.missing_agents, self.unchecked) == (0, 0, 0)
+    }
+}
+
+impl LimitResult {
+    #[doc(hidden)]
+    pub fn is_unchecked(&self) -> bool {
+        self.cells == 0 && !self.no_such_pairs
+    }
+}
+
+impl Verdict {
+    /// Its run's `unchecked`.
+    #[doc(hidden)]
+    pub fn unchecked(&self) -> usize {
+        let limits = self.limits.iter().filter(|it| it.is_unchecked());
+        let findings = self.follow_ups().filter(|&it| it == FollowUp::Unchecked);
+        limits.count() + findings.count()
     }
 }
 

@@ -34,6 +34,11 @@ impl Cell {
         (self.group.as_deref()).map_or(Reach::of(self.trip), Group::reach)
     }
 
+    /// Agents on one machine are nodes, but their data may never reach a network.
+    pub fn leaves_machine(&self) -> bool {
+        self.reach() == Reach::Network && !stays_in_machine(&self.measurement.path)
+    }
+
     /// How the GPU at each end was doing, where that is known.
     pub fn conditions(&self) -> impl Iterator<Item = (Place, &GpuConditions)> {
         let ends = [
@@ -90,6 +95,10 @@ pub struct Path {
     /// On the network a quiet takes longer the more PEs there are. This is the size of a scan's
     /// world, rounded up to a power of two, and 0 for any other cell.
     pub world: u32,
+}
+
+pub(crate) fn stays_in_machine(path: &str) -> bool {
+    ["loopback", "same-gpu"].contains(&path)
 }
 
 fn is_networked(path: &str) -> bool {

@@ -10,6 +10,8 @@ mod group;
 mod grouping;
 pub mod matrix;
 pub mod outcome;
+pub mod parts;
+pub mod peak;
 mod place;
 pub mod rails;
 mod site;
@@ -22,6 +24,6 @@ pub use self::{
     cell::{Batch, Cell, Entry, Path},
     group::{Group, LeftOut, MAX_MEMBERS},
     grouping::Grouping,
-    place::{MAX_GPUS, Place, Reach, Trip, pair},
+    place::{MAX_GPUS, Place, Reach, Trip, pair, trip_code},
     site::Site,
 };

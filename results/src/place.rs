@@ -60,6 +60,11 @@ impl Place {
         ports.get(self.position().filter(|_| self.is_nic())?)
     }
 
+    /// The same part of another node.
+    pub fn on_node(self, node: usize) -> Self {
+        Self(Self::new(node, None).0 | self.0 & !self.whole().0)
+    }
+
     /// Its node as a whole.
     pub fn whole(self) -> Self {
         Self::new(self.node(), None)
@@ -82,6 +87,11 @@ pub type Trip = (Place, Place);
 /// The same for both directions.
 pub fn pair((from, to): Trip) -> Trip {
     (from.min(to), from.max(to))
+}
+
+/// One number for both ends.
+pub fn trip_code((from, to): Trip) -> u64 {
+    u64::from(from.code()) << 32 | u64::from(to.code())
 }
 
 /// How far a cell's data goes. Cells of different reach are never compared.

@@ -6,9 +6,12 @@ use std::{
 };
 
 use anyhow::{Context, Result};
-use fleetmark_proto::v1::{self, CellResult, Endpoint, Layout, Node};
+use fleetmark_proto::v1::{self, CellResult, Endpoint, Layout, LimitReach, Node};
 
-use crate::{Cell, Group, LeftOut, MAX_GPUS, Path, Place, Reach, Trip, outcome, rails, words};
+use crate::{
+    Cell, Group, LeftOut, MAX_GPUS, Path, Place, Reach, Trip, cell::stays_in_machine, outcome,
+    rails, words,
+};
 
 pub struct Site {
     pub nodes: Vec<Node>,
@@ -200,9 +203,24 @@ impl Site {
             name: name.clone(),
             atomics_by: cell.measurement.atomics_by.clone(),
             is_contended: cell.shared
-                || ["loopback", "same-gpu"].contains(&name.as_str())
+                || stays_in_machine(name)
                 || is_host && self.shares_host(from.node()),
             world: cell.world(),
+        }
+    }
+
+    /// Whether its data stays in a node, stays under a leaf, or crosses the spine. Where the
+    /// topology has a leaf for each rail, two rails meet at the spine.
+    pub fn limit_reach(&self, cell: &Cell) -> LimitReach {
+        let (from, to) = cell.trip;
+        let leaf = &self.nodes[from.node()].topology;
+        let is_under_it = |node: usize| !leaf.is_empty() && self.nodes[node].topology == *leaf;
+        let is_across_rails =
+            self.nodes[from.node()].leaves.len() > 1 && self.rail(from) != self.rail(to);
+        match cell.leaves_machine() {
+            false => LimitReach::Node,
+            true if cell.nodes().all(is_under_it) && !is_across_rails => LimitReach::Leaf,
+            true => LimitReach::Spine,
         }
     }
 
@@ -219,6 +237,12 @@ impl Site {
             true => unless_gaps,
             false => self.places.binary_search(&place).unwrap_or(first),
         }
+    }
+
+    /// A node, and then its GPUs and ports.
+    pub fn places_of(&self, node: usize) -> &[Place] {
+        let end = self.first.get(node + 1).copied();
+        &self.places[self.first[node]..end.unwrap_or(self.places.len())]
     }
 
     pub fn rail(&self, place: Place) -> usize {
@@ -247,6 +271,14 @@ impl Site {
 
     pub fn name(&self, place: Place) -> String {
         self.endpoint(place).to_string()
+    }
+
+    /// A cell's endpoint, pair or group, for a reader.
+    pub fn name_of(&self, cell: &Cell) -> String {
+        match &cell.group {
+            Some(group) => self.group_name(&group.members),
+            None => self.trip_name(cell.trip),
+        }
     }
 
     /// Such as "n1:0 -> n2:0", or one name.

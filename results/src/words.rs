@@ -6,10 +6,13 @@ use std::{
 };
 
 use fleetmark_plan::hostlist;
-use fleetmark_proto::v1::{Coverage, Endpoint, HardwareEvent, Run};
+use fleetmark_proto::v1::{Coverage, Endpoint, HardwareEvent, Layout, Run};
 
 /// Marks everything that shows a simulated number.
 pub const SIMULATED: &str = "SIMULATED";
+
+/// In the note that names a run's absent nodes.
+pub const NOT_CONNECTED: &str = "not connected when the run was submitted";
 
 /// Puts text on one line, with nothing left in it that a terminal would obey.
 pub fn clean(text: &str) -> String {
@@ -141,9 +144,12 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", count(number))
 }
 
-/// Such as "pcie_replays 12 times", or only the name for a state or a single one.
+/// Such as "pcie_replays 12 times" or "thermal_slowdown for 9 s", or only the name for a state or a single one.
 pub fn event(event: &HardwareEvent) -> String {
     match event.count {
+        seconds if let Some(name) = event.name.strip_suffix("_s") => {
+            format!("{} for {} s", clean(name), count(seconds))
+        }
         ..=1 => clean(&event.name),
         times => format!("{} {} times", clean(&event.name), count(times)),
     }
@@ -163,6 +169,22 @@ pub fn time(unix_ms: u64) -> Option<std::time::SystemTime> {
     (1..YEAR_10000)
         .contains(&unix_ms)
         .then(|| UNIX_EPOCH + Duration::from_millis(unix_ms))
+}
+
+/// Such as "2026-03-01 14:05 UTC".
+pub fn date(unix_ms: u64) -> Option<String> {
+    let written = humantime::format_rfc3339_seconds(time(unix_ms)?).to_string();
+    Some(format!("{} {} UTC", &written[..10], &written[11..16]))
+}
+
+/// A sentence on the cells that are not a run's own.
+pub fn kept_cells(layout: &Layout) -> Option<String> {
+    let earlier = layout.earlier.as_ref()?;
+    let (cells, id) = (counted(earlier.kept_cells, "cell"), earlier.id);
+    let date = date(earlier.first_submitted_ms).unwrap_or_default();
+    Some(format!(
+        "The run keeps {cells} from run {id}, measured since {date}, and measures the rest."
+    ))
 }
 
 /// The cells that ended with no value, such as `["2 failed", "6 skipped"]`.

@@ -29,7 +29,8 @@ pub struct Bench {
     /// A benchmark, or a family such as memory
     #[arg(value_name = "NAME", required = true, value_delimiter = ',')]
     names: Vec<String>,
-    /// Values for a parameter, or for BENCHMARK.KEY alone; @FILE is that file's text; repeatable
+    /// Set a parameter (repeatable). BENCHMARK.KEY sets it for one benchmark, and @FILE
+    /// reads the value from a file
     #[arg(long = "param", value_name = "KEY=V[,V...]", value_parser = written::sweep)]
     params: Vec<Sweep>,
     /// Measure only this GPU, and the pairs that it is in [default: every GPU]

@@ -22,7 +22,7 @@ pub struct Target {
     /// The coordinator's agent.access file [default: the one in the default state folder, if any]
     #[arg(long, env = "FLEETMARK_ACCESS", value_name = "FILE")]
     access: Option<PathBuf>,
-    /// Reach the coordinator here, not at the address in the access file
+    /// Connect to the coordinator at this address, instead of the one in the access file
     #[arg(long, value_name = "HOST:PORT")]
     address: Option<String>,
 }

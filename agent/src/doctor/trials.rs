@@ -70,8 +70,8 @@ async fn try_one(
     let untried = |why| Check::new(NAMES[1], Status::Unchecked, why);
     let kernels = match (gpu.status, can_compile) {
         (Status::Ok, true) => step(1).await,
-        (_, true) => untried("the GPU must pass first"),
-        (_, false) => untried("NVSHMEM and the compiler must pass first"),
+        (_, true) => untried("this check needs the GPU's check to pass"),
+        (_, false) => untried("this check needs those of NVSHMEM and the compiler to pass"),
     };
     [gpu, kernels]
 }
@@ -144,7 +144,7 @@ mod tests {
         let [gpu, kernels] = try_gpus(&["good", "crashing", "good"], DEADLINES).await;
         let found = "GPU 1: the trial exited with status 9; output: Xid 79; GPU 0,2: fine";
         assert_eq!((gpu.status, &*gpu.found), (Status::Miss, found));
-        let found = "GPU 1: the GPU must pass first; GPU 0,2: fine";
+        let found = "GPU 1: this check needs the GPU's check to pass; GPU 0,2: fine";
         assert_eq!(
             (kernels.status, &*kernels.found),
             (Status::Unchecked, found)

@@ -229,7 +229,7 @@ impl JobTable {
             ));
         }
         let (_, reason) = self.stuck.values().find(|(held, _)| held == gpu)?;
-        Some(format!("{gpu} is set aside: {reason}"))
+        Some(format!("{gpu} is not used: {reason}"))
     }
 }
 

@@ -239,7 +239,7 @@ fn a_gpu_is_set_aside_while_its_worker_cannot_be_killed() {
         assert_eq!(rig.start(B, "g0"), "report 2.0 [] Skipped");
         assert_eq!(
             rig.jobs.refusal(&"g0".into()).unwrap(),
-            "g0 is set aside: in the driver"
+            "g0 is not used: in the driver"
         );
         assert_eq!(rig.start(seat(3, 0), "g1"), "launch 3.0 as w2");
         rig.event(1, Event::Freed);

@@ -59,7 +59,7 @@ impl Link {
             }
         }
         Err(Status::unavailable(
-            "it closed the stream without a welcome",
+            "it closed the connection without accepting this agent",
         ))
     }
 

@@ -94,7 +94,7 @@ impl Findings {
 
     pub fn log(&self) {
         let Inventory { cpus, gpus, .. } = &self.inventory;
-        info!(cpus, gpus = gpus.len(), "surveyed this node");
+        info!(cpus, gpus = gpus.len(), "took this node's inventory");
         for (benchmark, reason) in &self.unavailable {
             info!("{benchmark} is unavailable: {reason}");
         }
@@ -176,14 +176,14 @@ async fn take_with(
     };
     let found = match ask(command(), &request(None), deadline).await {
         Ok(findings) => return Ok(findings),
-        Err(why) => format!("the look at this node's GPUs {why}"),
+        Err(why) => format!("the inventory of this node's GPUs {why}"),
     };
     let fix = "check nvidia-smi and dmesg";
     let reason = format!("{found}; {fix}");
     warn!("{reason}");
     let second_try = ask(command(), &request(Some(reason)), deadline).await;
-    let mut findings =
-        second_try.map_err(|why| anyhow!("the look at this node {why}, even without its GPUs"))?;
+    let mut findings = second_try
+        .map_err(|why| anyhow!("the inventory of this node {why}, even without its GPUs"))?;
     // This is a miss even if the GPUs have dropped off the bus, and the child saw none.
     findings.surveyed.retain(|check| check.name != "driver");
     let driver = Check::new("driver", Status::Miss, found).with_fix(fix);

@@ -36,7 +36,7 @@ pub struct Remote {
     /// The user.access file that `serve` wrote [default: the one in the default state folder]
     #[arg(long, value_name = "FILE", env = "FLEETMARK_ACCESS")]
     pub access: Option<PathBuf>,
-    /// Connect here and not where the access file says, as for an SSH tunnel
+    /// The coordinator's address, for example through an SSH tunnel [default: the one in the access file]
     #[arg(long, value_name = "HOST:PORT")]
     pub address: Option<String>,
 }

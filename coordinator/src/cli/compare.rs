@@ -18,11 +18,11 @@ use crate::analysis::compare::{self, Pairing, Side, outcome::Origin};
 
 const EXIT_STATUS: &str = "\
 Exit status:
-  0  no regression
-  1  something is slower, or fails that worked
-  2  bad usage or input
-  3  the runs share nothing
-  4  coordinator unreachable, or access refused";
+  0  there is no regression
+  1  something has become slower, or has begun to fail
+  2  the command or its input is wrong
+  3  the runs have no measurement in common
+  4  the coordinator cannot be reached, or refused access";
 
 #[derive(Args)]
 #[command(after_help = EXIT_STATUS)]
@@ -30,10 +30,10 @@ pub struct Compare {
     /// The baseline: a run's number or label, or a file from `export --format json`
     #[arg(value_name = "A")]
     before: PathBuf,
-    /// The run to compare with it, likewise
+    /// The run to compare with the baseline: a number, a label or an exported file
     #[arg(value_name = "B")]
     after: PathBuf,
-    /// A change this small does not count, however clear it is
+    /// Ignore changes that are smaller than this percentage
     #[arg(long, value_name = "PERCENT", default_value = "5", value_parser = percent)]
     tolerance: f32,
     #[command(flatten)]

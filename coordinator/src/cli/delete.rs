@@ -20,13 +20,13 @@ use crate::{
 
 #[derive(Args)]
 pub struct Delete {
-    /// The runs' numbers or labels
+    /// The numbers or labels of the runs to delete
     #[arg(value_name = "RUN", required_unless_present = "older_than")]
     runs: Vec<RunName>,
     /// Delete every run that ended longer ago than this, such as 90d
     #[arg(long, value_name = "DURATION", conflicts_with = "runs", value_parser = age)]
     older_than: Option<Duration>,
-    /// List the runs, and delete nothing
+    /// List the runs that would be deleted, and delete nothing
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]

@@ -1,9 +1,6 @@
 //! The program's exit status.
 
-use fleetmark_proto::{
-    AccessError,
-    v1::{Run, RunState},
-};
+use fleetmark_proto::{AccessError, v1::Run};
 
 /// What the program tells a script.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,15 +22,11 @@ pub struct Failure {
 
 impl Exit {
     pub fn of_run(run: &Run) -> Self {
-        if run.findings > 0 {
-            return Self::Findings;
+        match run.findings {
+            0 if run.is_complete() => Self::Complete,
+            0 => Self::Incomplete,
+            _ => Self::Findings,
         }
-        let cells = run.coverage.unwrap_or_default();
-        let covered = cells.ok.saturating_add(cells.excused) >= cells.planned && cells.partial == 0;
-        if run.state() == RunState::Finished && covered && run.missing_agents == 0 {
-            return Self::Complete;
-        }
-        Self::Incomplete
     }
 
     pub fn of_error(error: &anyhow::Error) -> Self {
@@ -55,7 +48,7 @@ impl Exit {
 
 #[cfg(test)]
 mod tests {
-    use fleetmark_proto::v1::Coverage;
+    use fleetmark_proto::v1::{Coverage, RunState};
 
     use super::*;
 

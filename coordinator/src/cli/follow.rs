@@ -76,11 +76,11 @@ pub async fn and_print(
     match followed {
         Some(Ok(())) => printer.print(&mut client.into(), id).await,
         Some(Err(error)) => Err(Exit::of_error(&error).because(format!(
-            "{error:#}\nTo pick run {id} up again: coordinator watch {target}"
+            "{error:#}\nTo follow run {id} again: coordinator watch {target}"
         ))),
         None => {
             say(&format!(
-                "Run {id} goes on.\n  To follow it: coordinator watch {target}\n  \
+                "Run {id} is still running.\n  To follow it: coordinator watch {target}\n  \
                  To stop it:   coordinator cancel {target}"
             ));
             Ok(Exit::Incomplete)

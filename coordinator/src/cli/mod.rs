@@ -1,5 +1,6 @@
 //! The `coordinator` program's command line.
 
+mod benchmarks;
 mod client;
 mod compare;
 mod dashboard;
@@ -35,18 +36,18 @@ use tracing::Level;
 use self::{
     client::{Client, Remote},
     exit::Exit,
-    output::{Output, Printer},
+    output::{BriefArg, Output, Printer},
     run_name::RunName,
     source::{Location, Source},
 };
 
 const EXIT_STATUS: &str = "\
 Exit status:
-  0  complete and healthy
-  1  has findings
-  2  bad usage or input
+  0  everything was measured, and there are no findings
+  1  the run has findings
+  2  the command or its input is wrong
   3  something that was asked for could not be measured
-  4  coordinator unreachable, or access refused";
+  4  the coordinator cannot be reached, or refused access";
 
 /// Measures every node, GPU and link of a cluster.
 ///
@@ -71,30 +72,30 @@ enum Program {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Measure this machine or an allocation: start a coordinator and agents, run a plan and print it
+    /// Measure this machine or an allocation, with a coordinator and agents that it starts itself
     #[cfg(target_os = "linux")]
     Run(run::Run),
-    /// Start a coordinator that agents join and clients submit to
+    /// Start a coordinator that stays running, for agents to join
     Serve(serve::Serve),
-    /// Run a plan on a coordinator's agents, follow it and print it
+    /// Measure the agents of a running coordinator, and print the results
     Submit(submit::Submit),
     /// List a coordinator's agents
     Agents(Query<Remote>),
-    /// List the benchmarks that the agents offer, with their parameters
-    Benchmarks(Query<Remote>),
+    /// List the benchmarks and their parameters, with or without a coordinator
+    Benchmarks(benchmarks::Benchmarks),
     /// List the runs
     Runs(Query<Location>),
-    /// Follow a run to its end, and print it
+    /// Wait for a run to end, and print its results
     Watch(ResultsQuery<Remote>),
     /// Stop a run, keeping what it has measured
     Cancel(RunQuery<Remote>),
-    /// Print what a run has measured so far
+    /// Print a run's results and its verdict
     Show(ResultsQuery<Location>),
     /// Write a run as one HTML page that works offline
     Report(report::Report),
-    /// Find what is at fault in pair results from any tool
+    /// Find the parts at fault in another tool's measurements of pairs
     Diagnose(diagnose::Diagnose),
-    /// Write a run for another program: JSON, CSV, SVG, JUnit, Prometheus and more
+    /// Write a run as JSON, CSV, a list of faulty parts or nodes, or another format
     Export(export::Export),
     /// Say what is faster, slower or the same between two runs
     Compare(compare::Compare),
@@ -102,7 +103,7 @@ enum Command {
     Status(parts::Status),
     /// Show a part's values over time, beside the fleet's
     History(parts::History),
-    /// Silence a part that is at fault, for a time
+    /// Acknowledge a faulty part, so that it raises no alarm for a time
     Ack(parts::Ack),
     /// Stop expecting a node that has been retired
     Forget(parts::Forget),
@@ -136,6 +137,8 @@ struct RunQuery<At: Args> {
 
 #[derive(Args)]
 struct ResultsQuery<At: Args> {
+    #[command(flatten)]
+    brief: BriefArg,
     #[command(flatten)]
     trace: TraceArg,
     #[command(flatten)]
@@ -188,8 +191,12 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         #[cfg(target_os = "linux")]
         Command::Run(run) => return run.execute().await,
         Command::Submit(submit) => return submit.execute().await,
-        Command::Watch(ResultsQuery { trace, query }) => {
-            let printer = Printer::open(query.output, trace)?;
+        Command::Watch(ResultsQuery {
+            brief,
+            trace,
+            query,
+        }) => {
+            let printer = Printer::open(query.output, brief, trace)?;
             let mut client = Client::connect(query.at).await?;
             let id = RunName::find(query.run.as_ref(), async || client.runs().await).await?;
             let run = client.run(id).await?;
@@ -199,8 +206,12 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
             return follow::and_print(client, run.id, interrupt::Interrupt::catch()?, printer)
                 .await;
         }
-        Command::Show(ResultsQuery { trace, query }) => {
-            let printer = Printer::open(query.output, trace)?;
+        Command::Show(ResultsQuery {
+            brief,
+            trace,
+            query,
+        }) => {
+            let printer = Printer::open(query.output, brief, trace)?;
             let mut source = Source::open(query.at).await?;
             let id = source.find(query.run.as_ref()).await?;
             return printer.print(&mut source, id).await;
@@ -222,10 +233,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
             let agents = Client::connect(at).await?.agents().await?;
             output.print(|out, format| fleetmark_output::agents(out, format, &agents))?;
         }
-        Command::Benchmarks(Query { output, at }) => {
-            let benchmarks = Client::connect(at).await?.benchmarks().await?;
-            output.print(|out, format| fleetmark_output::benchmarks(out, format, &benchmarks))?;
-        }
+        Command::Benchmarks(benchmarks) => benchmarks.execute().await?,
         Command::Runs(Query { output, at }) => {
             let runs = Source::open(at).await?.runs().await?;
             output.print(|out, format| fleetmark_output::runs(out, format, &runs))?;
@@ -238,7 +246,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
             if !run.state().has_ended() {
                 let target = format!("{}{}", run.id, client.remote().flags());
                 output::say(&format!(
-                    "It is stopping. To wait for its end: coordinator watch {target}"
+                    "The run is stopping. To wait for its end: coordinator watch {target}"
                 ));
             }
         }
@@ -264,6 +272,7 @@ mod tests {
             "submit --param op",
             "submit --nodes n[5-2]",
             "submit --dry-run --detach",
+            "submit --dry-run --brief",
             "serve --lost-after never",
             "show 0",
             "runs --format xml",

@@ -4,7 +4,8 @@ use std::io::Write;
 
 use anyhow::ensure;
 use clap::Args;
-use fleetmark_output::{Trace, TraceArg, buffered};
+use fleetmark_output::{Screen, Trace, TraceArg, buffered, summary};
+use fleetmark_program::Format;
 pub use fleetmark_program::{Output, say};
 use fleetmark_proto::v1::{Layout, Plan};
 
@@ -14,14 +15,26 @@ use super::{
 };
 use crate::output::RunFormat;
 
+/// So that nobody takes a brief document for a run that measured nothing.
+const LEFT_OUT: &str = "The results, the retests and the profile are left out, because of --brief.";
+
+#[derive(Args)]
+pub struct BriefArg {
+    /// Print only the coverage and the verdict, and leave out the measured values
+    #[arg(long)]
+    brief: bool,
+}
+
 /// What `run` and `submit` print
 #[derive(Args)]
 pub struct PrintArgs {
-    /// Print the jobs and rounds, and run nothing
-    #[arg(long, conflicts_with = "trace")]
+    /// Print the jobs that would run and an estimate of the time, and measure nothing
+    #[arg(long, conflicts_with_all = ["trace", "brief"])]
     pub dry_run: bool,
     #[command(flatten)]
     pub output: Output,
+    #[command(flatten)]
+    brief: BriefArg,
     #[command(flatten)]
     pub trace: TraceArg,
 }
@@ -29,7 +42,7 @@ pub struct PrintArgs {
 impl PrintArgs {
     /// A trace needs a profile, so the plan then asks for one.
     pub fn open(self, plan: &mut Plan) -> anyhow::Result<Printer> {
-        let printer = Printer::open(self.output, self.trace)?;
+        let printer = Printer::open(self.output, self.brief, self.trace)?;
         plan.profile |= printer.needs_profile();
         Ok(printer)
     }
@@ -38,13 +51,18 @@ impl PrintArgs {
 /// Where a run goes once it is to be printed.
 pub struct Printer {
     output: Output,
+    is_brief: bool,
     trace: Option<Trace>,
 }
 
 impl Printer {
-    pub fn open(output: Output, trace: TraceArg) -> anyhow::Result<Self> {
+    pub fn open(output: Output, brief: BriefArg, trace: TraceArg) -> anyhow::Result<Self> {
         let trace = trace.open()?;
-        Ok(Self { output, trace })
+        Ok(Self {
+            output,
+            is_brief: brief.brief,
+            trace,
+        })
     }
 
     pub fn needs_profile(&self) -> bool {
@@ -69,10 +87,20 @@ impl Printer {
 
     /// Prints a run with its results, and gives the status that it earns.
     pub async fn print(self, source: &mut Source, id: u32) -> anyhow::Result<Exit> {
-        let data = source.data(id).await?;
+        let mut data = match self.is_brief {
+            true => source.without_cells(id).await?,
+            false => source.data(id).await?,
+        };
         let run = data.run.clone();
         self.check(run.id, &data.layout)?;
-        let write = |out: &mut dyn Write, format| RunFormat::from(format).write(out, &data);
+        let mut write = |out: &mut dyn Write, format| match format {
+            Format::Text if self.is_brief => summary::write_brief(out, Screen::of_stdout(), &data),
+            Format::Json if self.is_brief => {
+                data.layout.notes.push(LEFT_OUT.into());
+                RunFormat::Json.write(out, &data)
+            }
+            _ => RunFormat::from(format).write(out, &data),
+        };
         self.output
             .print(|out, format| buffered(out, |out| write(out, format)))?;
         drop(data);

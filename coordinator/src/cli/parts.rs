@@ -25,13 +25,13 @@ const EXIT_STATUS: &str = "\
 Exit status:
   0  no part is at fault, or all are acknowledged
   1  a part is at fault, and is not acknowledged
-  2  bad usage or input
+  2  the command or its input is wrong
   3  nothing has been measured, or the history is damaged
-  4  coordinator unreachable, or access refused";
+  4  the coordinator cannot be reached, or refused access";
 
 #[derive(Args)]
 struct Common {
-    /// Use the history of simulated runs [default: only if there is no other]
+    /// Use the history of simulated runs [default: only if there are no real runs]
     #[arg(long)]
     simulated: bool,
     #[command(flatten)]
@@ -62,7 +62,7 @@ fn unless_damaged(records: u64) -> Exit {
 #[derive(Args)]
 #[command(after_help = EXIT_STATUS)]
 pub struct Status {
-    /// Name the nodes that have not been measured for this long
+    /// List the nodes that have not been measured for this long
     #[arg(long, value_name = "DURATION", default_value = STALE_AFTER, value_parser = period)]
     stale_after: Duration,
     #[command(flatten)]
@@ -92,12 +92,12 @@ impl Status {
 
 #[derive(Args)]
 pub struct History {
-    /// A node, a GPU or a NIC, such as n07, n07:3 or n07/mlx5_0:1
+    /// The node, GPU or NIC to show, such as n07, n07:3 or n07/mlx5_0:1
     part: String,
-    /// Only this benchmark, or a family such as tcp; repeatable
+    /// Show only this benchmark, or a family such as tcp; repeatable [default: all]
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     bench: Vec<String>,
-    /// How many of its node's latest runs to show
+    /// How many of the latest runs to show
     #[arg(long, value_name = "N", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..=10_000))]
     last: u32,
     #[command(flatten)]
@@ -120,7 +120,7 @@ impl History {
         for name in &self.bench {
             ensure!(
                 history.series.iter().any(|it| covers(name, &it.benchmark)),
-                "none of those runs has a value of {} for it: leave --bench out to see what they have",
+                "none of those runs measured this part with {}: leave out --bench to see what they measured",
                 quoted(name)
             );
         }
@@ -134,15 +134,15 @@ impl History {
 
 #[derive(Args)]
 pub struct Ack {
-    /// A part as `status` names it; a node stands for all its parts, and `fleet` for a fleet that has declined
+    /// The part, as `status` names it. A node's name covers all its parts, and `fleet` covers a decline of the whole fleet
     part: String,
-    /// For how long, such as 3d
+    /// How long the acknowledgement lasts, such as 3d
     #[arg(long = "for", value_name = "DURATION", value_parser = period, required_unless_present = "as_normal")]
     duration: Option<Duration>,
-    /// Why, such as a ticket's number
+    /// The reason to show beside the part, such as a ticket's number
     #[arg(long, value_name = "TEXT", required_unless_present = "as_normal")]
     reason: Option<String>,
-    /// For a part that has declined: take its present values as normal from now on
+    /// Accept the present values of a part that has declined as its new normal
     #[arg(long, conflicts_with_all = ["duration", "reason"])]
     as_normal: bool,
     #[command(flatten)]
@@ -199,7 +199,7 @@ impl Forget {
             say(&format!("Forgot {node}."));
         }
         say(
-            "If `serve` has --expect, take what you have forgotten out of that list before its next start.",
+            "If `serve` was started with --expect, remove these nodes from that list before it starts again.",
         );
         Ok(())
     }

@@ -36,9 +36,9 @@ impl Pending {
     pub fn advice(&self) -> &'static str {
         match self.file {
             Some(_) => {
-                "The run may have been made. If so, the same command picks it up within the next hour."
+                "The run may have started. If you repeat this command within an hour, it follows that run and starts no other."
             }
-            None => "The run may have been made. See `coordinator runs` before you try again.",
+            None => "The run may have started. See `coordinator runs` before you try again.",
         }
     }
 
@@ -66,7 +66,9 @@ fn remember(name: &str, id: &mut String) -> anyhow::Result<(File, PathBuf)> {
     if stored.len() == id.len()
         && file.metadata()?.modified()?.elapsed().unwrap_or_default() < REMEMBERED
     {
-        say("The same submit got no answer earlier. If it has made a run, this picks that up.");
+        say(
+            "The same command got no answer earlier. If it started a run, this one follows that run.",
+        );
         *id = stored;
     } else {
         file.rewind()?;

@@ -23,7 +23,6 @@ use super::{
     output::{PrintArgs, say},
     report,
     request::{PlanArgs, Request, duration},
-    run_name::RunName,
     serve,
     source::{Located, Source},
     wait::{is_usable, wait_for_agents},
@@ -132,18 +131,15 @@ async fn supervise(server: &mut Server, agents: &Agents) -> anyhow::Error {
 
 async fn measure(
     state: &Path,
-    Request {
-        mut plan,
-        wait,
-        resume,
-    }: Request,
+    mut request: Request,
     dry_run: bool,
     deadline: Option<Instant>,
     agents: &Agents,
     interrupt: &mut Interrupt,
 ) -> anyhow::Result<Outcome> {
     let mut client = Client::connect(Remote::of(state)).await?;
-    plan.resume = RunName::find(resume.as_ref(), async || client.runs().await).await?;
+    request.look_up(&mut client).await?;
+    let Request { mut plan, wait, .. } = request;
     let time_left = || deadline.map(|time| time - Instant::now());
     // Nodes that never come must leave some of a short job to those that did.
     let wait = time_left().map_or(wait, |left| {

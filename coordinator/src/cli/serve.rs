@@ -23,31 +23,31 @@ pub struct Serve {
     /// Where to keep results and access files [default: ~/.local/state/fleetmark]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
-    /// Where to listen; 0.0.0.0:7470 lets other machines in
+    /// The address to listen on; use 0.0.0.0:7470 to let other machines connect
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7470")]
     listen: String,
-    /// The address to write into the access files, if others know this machine by another
+    /// The address to write into the access files, if other machines reach this one by another name [default: from --listen]
     #[arg(long, value_name = "HOST:PORT")]
     advertise: Option<String>,
-    /// The nodes that should join, such as 'n[01-64]' or a hostfile; a run reports those that are absent
+    /// The nodes that should join, such as 'n[01-64]' or a hostfile; a run reports those that are absent [default: none]
     #[arg(long, value_name = "HOSTLIST|@FILE")]
     expect: Option<Nodes>,
     /// How long an agent may be out of touch before its cells count as lost
     #[arg(long, value_name = "DURATION", default_value = LOST_AFTER, value_parser = duration)]
     lost_after: Duration,
-    /// Replace both tokens, which shuts out whoever has the present access files
+    /// Replace the users' and the agents' tokens, so that existing access files stop working
     #[arg(long)]
     new_tokens: bool,
-    /// Measure idle nodes with this plan, again and again
+    /// Measure idle nodes regularly with this plan file, as often as --every says
     #[arg(long, value_name = "PLAN")]
     patrol: Option<PathBuf>,
-    /// How often the patrol measures each node
+    /// How often --patrol measures each node
     #[arg(long, value_name = "DURATION", default_value = "6h", value_parser = period, requires = "patrol")]
     every: Duration,
-    /// How many of the patrol's runs to keep; their history outlasts them
+    /// How many runs of --patrol to keep; older ones are deleted, but stay in the parts' history
     #[arg(long, value_name = "N", default_value_t = 50, requires = "patrol", value_parser = clap::value_parser!(u16).range(1..))]
     keep: u16,
-    /// A shell command that gets each change of a part's state as JSON on stdin
+    /// A shell command to run when a part's state changes; it gets the change as JSON on stdin
     #[arg(long, value_name = "COMMAND")]
     on_change: Option<String>,
 }

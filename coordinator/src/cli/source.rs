@@ -39,7 +39,7 @@ const COMMIT_LIMIT: Duration = Duration::from_secs(60);
 /// Where runs are kept.
 #[derive(Args)]
 pub struct Location {
-    /// Use this state folder; no coordinator need be running
+    /// The state folder with the runs, which works with no coordinator [default: ~/.local/state/fleetmark, unless --access or --address is given]
     #[arg(long, value_name = "DIR")]
     state: Option<PathBuf>,
     #[command(flatten)]
@@ -147,7 +147,7 @@ async fn unlocked(state: &Path) -> anyhow::Result<Store> {
         sleep(Duration::from_millis(2)).await;
     }
     bail!(
-        "the coordinator that uses {} is stuck in a commit, and does not answer",
+        "the coordinator that uses {} is stuck while writing to its database, and does not answer",
         state.display()
     )
 }
@@ -286,17 +286,30 @@ impl Source {
 
     /// A run with its verdict once it has ended, and its profile if it asked for one.
     pub async fn data(&mut self, id: u32) -> anyhow::Result<RunData<'_>> {
+        let outline = self.without_cells(id).await?;
+        let id = outline.run.id;
+        let profile = is_profiled(&outline.layout).then(|| FleetProfile::merge(self.profiles(id)));
+        let mut data = RunData::new(
+            outline.run,
+            outline.layout,
+            ResultsOf(id, RefCell::new(self)),
+        );
+        (data.verdict, data.profile) = (outline.verdict, profile.transpose()?);
+        Ok(data)
+    }
+
+    /// A run with its verdict alone, which is quick to read however large the run is.
+    pub async fn without_cells(&mut self, id: u32) -> anyhow::Result<RunData<'static>> {
         let run = self.run(id).await?;
         let (id, layout) = (run.id, self.layout(run.id).await?);
-        let profile = is_profiled(&layout).then(|| FleetProfile::merge(self.profiles(id)));
         let verdict = match run.state() {
             RunState::Finished | RunState::Cancelled => Some(self.verdict(id).await?),
             // It says why, if it is the diagnosis that failed.
             RunState::Failed => Some(self.verdict(id).await?).filter(|it| !it.failure.is_empty()),
             _ => None,
         };
-        let mut data = RunData::new(run, layout, ResultsOf(id, RefCell::new(self)));
-        (data.verdict, data.profile) = (verdict, profile.transpose()?);
+        let mut data = RunData::new(run, layout, Vec::new());
+        data.verdict = verdict;
         Ok(data)
     }
 

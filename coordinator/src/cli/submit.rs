@@ -3,7 +3,6 @@
 use std::collections::HashSet;
 
 use clap::Args;
-use fleetmark_plan::hostnames;
 use fleetmark_proto::v1::{Agent, AgentState, Plan};
 use prost::Message;
 
@@ -15,10 +14,9 @@ use super::{
     output::PrintArgs,
     pending::Pending,
     request::{PlanArgs, Request},
-    run_name::RunName,
     wait::{is_usable, wait_for_agents},
 };
-use crate::scheduling::layout;
+use crate::scheduling::{layout, names};
 
 #[derive(Args)]
 pub struct Submit {
@@ -35,22 +33,24 @@ pub struct Submit {
 
 impl Submit {
     pub async fn execute(self) -> anyhow::Result<Exit> {
-        let Request {
-            mut plan,
-            wait,
-            resume,
-        } = self.plan.resolve()?;
+        let mut request = self.plan.resolve()?;
         let (dry_run, output) = (self.print.dry_run, self.print.output);
-        let printer = self.print.open(&mut plan)?;
+        let printer = self.print.open(&mut request.plan)?;
         let mut client = Client::connect(self.remote).await?;
         // As it was typed, since the run that a first try has made may have taken the label.
         let asked = [
             client.identity().as_bytes(),
-            format!("{resume:?}").as_bytes(),
-            &plan.encode_to_vec(),
+            format!("{:?}", request.earlier).as_bytes(),
+            &request.plan.encode_to_vec(),
         ]
         .concat();
-        plan.resume = RunName::find(resume.as_ref(), async || client.runs().await).await?;
+        request.look_up(&mut client).await?;
+        let Request { plan, wait, .. } = request;
+        let has_reach = plan.limits.iter().any(|it| it.reach != 0);
+        if plan.retest != 0 || !plan.exclude.is_empty() || has_reach {
+            // The first release would ignore these in silence, and it lacks this call.
+            client.status(false).await?;
+        }
         if plan.wanted_agents > 0 {
             wait_for_agents(&mut client, wait, |agents| awaited(&plan, agents)).await?;
         }
@@ -77,19 +77,22 @@ impl Submit {
     }
 }
 
-/// How many more agents the plan waits for. If it names its nodes, no others count.
+/// How many more agents the plan waits for. Only those of its own nodes count.
 fn awaited(plan: &Plan, agents: &[Agent]) -> usize {
-    let named = layout::named_nodes(plan);
-    let matches = hostnames::matches(&named, agents.iter().map(|agent| &agent.name));
-    let named: HashSet<&String> =
-        (named.iter().map(|name| matches.get(name).unwrap_or(name))).collect();
+    let mut plan = plan.clone();
+    names::adopt(
+        &mut plan,
+        &Vec::from_iter(agents.iter().map(|it| it.name.clone())),
+    );
+    let [named, excluded] = [layout::named_nodes(&plan), plan.exclude].map(HashSet::<_>::from_iter);
     let mut wanted = plan.wanted_agents as usize;
     if !named.is_empty() {
-        wanted = wanted.min(named.len());
+        wanted = wanted.min(named.difference(&excluded).count());
     }
     let has_joined = |agent: &Agent| is_usable(agent) || agent.state() == AgentState::Paused;
-    let counts =
-        |agent: &&Agent| has_joined(agent) && (named.is_empty() || named.contains(&agent.name));
+    let is_own =
+        |name: &String| (named.is_empty() || named.contains(name)) && !excluded.contains(name);
+    let counts = |agent: &&Agent| has_joined(agent) && is_own(&agent.name);
     wanted.saturating_sub(agents.iter().filter(counts).count())
 }
 

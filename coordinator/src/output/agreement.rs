@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fleetmark_output::{RunData, Screen, heatmap::Shade, summary};
-use fleetmark_proto::v1::{Plan, Run};
+use fleetmark_proto::v1::{Better, Plan, Run};
 use fleetmark_results::{Batch, Site, words};
 use proptest::prelude::*;
 
@@ -131,6 +131,14 @@ fn marked_in_svg(svg: &str, fleet: &Fleet) -> Squares {
     fleet.pairs().filter(is_marked).collect()
 }
 
+fn marked_in_report(page: &Page, fleet: &Fleet) -> Squares {
+    let is_marked = |&(from, to): &(usize, usize)| {
+        let value = page.square(from, to).unwrap() as f32;
+        Shade::of(page.expected(from, to).factor(Better::Lower, value)).is_slow()
+    };
+    fleet.pairs().filter(is_marked).collect()
+}
+
 fn sentence(text: &str) -> &str {
     let rest = text.split_once("Typical: ").unwrap().1;
     rest.split(['*', '<', '\n']).next().unwrap().trim()
@@ -163,11 +171,10 @@ fn check_agreement(fleet: &Fleet) -> usize {
     let is_in_text = |typical: f32| sentence(&text).contains(&words::figure(typical, 3));
     let page = Page::new(&written(|out| RunFormat::Html.write(out, &data)));
     for (from, to) in fleet.pairs() {
-        let typical = page.typical(from, to);
-        assert!(is_in_text(typical as f32), "{typical}: {text}");
-        let shade = Shade::of((page.square(from, to).unwrap() / typical) as f32);
-        assert_eq!(shade.is_slow(), slow.contains(&(from, to)));
+        let typical = page.expected(from, to).typical;
+        assert!(is_in_text(typical), "{typical}: {text}");
     }
+    assert_eq!(marked_in_report(&page, fleet), slow);
 
     let mut pairing = Pairing::default();
     for side in [Side::Before, Side::After] {
@@ -216,6 +223,39 @@ fn three_slow_nodes_in_seven_have_all_their_cells_marked() {
         };
         assert_eq!(check_agreement(&fleet), 30);
     }
+}
+
+/// The cells that all pictures mark, among 20 nodes with 8% of noise.
+fn marked_in_noise(faults: &str) -> Squares {
+    let fleet = Fleet {
+        nodes: 20,
+        per_switch: 20,
+        has_topology: true,
+        slow: 0,
+        specs: 1,
+        seed: 0,
+    };
+    let description = "nodes = 20\ngpus = 1\nfabric = 'flat'\nnoise = 0.08\n";
+    let data = simulate(&format!("{description}{faults}"), atomics());
+    let (text, svg) = (text(&data), written(|out| RunFormat::Svg.write(out, &data)));
+    let page = Page::new(&written(|out| RunFormat::Html.write(out, &data)));
+    assert!(text.contains("Noise here reaches 1.") && svg.contains("Noise here reaches 1."));
+    let marked = marked_in_text(&text);
+    assert_eq!(marked_in_svg(&svg, &fleet), marked);
+    // The report rounds its values, which may take one across a step of the scale.
+    let in_report = marked_in_report(&page, &fleet);
+    assert!(in_report.symmetric_difference(&marked).count() <= marked.len() / 20);
+    marked
+}
+
+#[test]
+fn noise_marks_no_cell_and_hides_neither_a_slow_link_nor_a_node_that_is_slightly_slow() {
+    assert_eq!(marked_in_noise(""), Squares::new());
+    let link = "[[fault]]\nkind = 'slow'\nlink = ['sim03', 'sim09']\nfactor = 2";
+    assert_eq!(marked_in_noise(link), [(3, 9), (9, 3)].into());
+    let node = marked_in_noise("[[fault]]\nkind = 'slow'\nnode = 'sim00'\nfactor = 1.3");
+    assert!(node.iter().all(|&(from, to)| from.min(to) == 0), "{node:?}");
+    assert!(node.len() >= 30, "{node:?}");
 }
 
 #[test]

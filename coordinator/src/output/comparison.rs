@@ -83,7 +83,7 @@ impl Comparison {
         } else if unclear.is_empty() {
             "No regression.".into()
         } else {
-            format!("No regression shown, but too much noise to tell in {unclear}.")
+            format!("No regression was found, but the results are too noisy to tell in {unclear}.")
         }
     }
 }

@@ -7,17 +7,20 @@ use fleetmark_output::{RunData, Screen, json, summary};
 use fleetmark_program::Format;
 
 use super::{
-    export::{csv_matrix, csv_rows, google_benchmark, junit, prometheus, scontrol, svg},
+    export::{
+        Options, csv_matrix, csv_rows, google_benchmark, hostlist, junit, parts, prometheus,
+        scontrol, svg,
+    },
     report,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum RunFormat {
-    /// Everything, as `show --format json` prints it
+    /// The whole run, as `show --format json` prints it
     Json,
-    /// A row for each cell
+    /// CSV with a row for each cell
     Csv,
-    /// One pair benchmark, from row to column
+    /// CSV of one pair benchmark, with a row for each sender and a column for each receiver
     CsvMatrix,
     /// A heatmap of one pair benchmark
     Svg,
@@ -25,10 +28,14 @@ pub enum RunFormat {
     GoogleBenchmark,
     /// JUnit XML: the verdict, and a test for each benchmark and node
     Junit,
-    /// Prometheus text, node by node
+    /// Prometheus metrics for each node
     Prometheus,
     /// The commands that would drain the nodes at fault; they are not run
     Scontrol,
+    /// CSV of the parts at fault, with their serial numbers and the evidence, for a vendor
+    Parts,
+    /// The faulty nodes, or with --healthy the healthy ones, as a hostlist for Slurm
+    Hostlist,
     /// What `show` prints
     #[value(skip)]
     Text,
@@ -47,18 +54,29 @@ impl From<Format> for RunFormat {
 }
 
 impl RunFormat {
+    /// With no verdict, it would read as if nothing were at fault.
+    pub fn needs_verdict(self) -> bool {
+        matches!(self, Self::Parts | Self::Hostlist)
+    }
+
     pub fn write(self, out: &mut dyn Write, data: &RunData) -> Result<()> {
+        self.write_with(out, data, Options::default())
+    }
+
+    pub fn write_with(self, out: &mut dyn Write, data: &RunData, options: Options) -> Result<()> {
         match self {
             Self::Text => summary::write(out, Screen::of_stdout(), data),
             Self::Json => json::write_run(out, data),
             Self::Html => report::write(out, data),
             Self::Csv => csv_rows::write(out, data),
-            Self::CsvMatrix => csv_matrix::write(out, data),
+            Self::CsvMatrix => csv_matrix::write(out, data, options),
             Self::Svg => svg::write(out, data),
             Self::GoogleBenchmark => google_benchmark::write(out, data),
             Self::Junit => junit::write(out, data),
             Self::Prometheus => prometheus::write(out, data),
             Self::Scontrol => scontrol::write(out, data),
+            Self::Parts => parts::write(out, data),
+            Self::Hostlist => hostlist::write(out, data, options.healthy),
         }
     }
 }

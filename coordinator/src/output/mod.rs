@@ -20,7 +20,11 @@ use fleetmark_program::Format;
 use fleetmark_proto::v1::Layout;
 
 pub use self::{
-    destination::Destination, fleet_metrics::fleet_metrics, format::RunFormat, progress::Progress,
+    destination::Destination,
+    export::{Options as ExportOptions, hostlist::NoHealthyNode},
+    fleet_metrics::fleet_metrics,
+    format::RunFormat,
+    progress::Progress,
     report::dashboard_page,
 };
 

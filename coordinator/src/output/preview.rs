@@ -35,6 +35,12 @@ pub fn write_text(out: &mut dyn Write, layout: &Layout) -> io::Result<()> {
         words::nodes(names)
     )?;
     summary::write_notes(out, Screen::PLAIN, layout)?;
+    if layout.earlier.is_some() {
+        writeln!(
+            out,
+            "The jobs and the estimate below are those of the whole plan."
+        )?;
+    }
     for (index, stage) in layout.stages.iter().enumerate() {
         let schedule = schedule(layout, stage);
         let jobs = counted(schedule.jobs(), "job");

@@ -40,10 +40,7 @@ impl Progress {
     pub fn update(&mut self, run: &Run) {
         let now = Instant::now();
         let coverage = run.coverage.unwrap_or_default();
-        let left = match run.state() {
-            RunState::Running => self.pace.time_left(now, &coverage),
-            _ => None,
-        };
+        let left = self.pace.follow(now, run);
         let (title, details) = (title(run), details(run, left));
         if self.bar.is_hidden() {
             if self.log.is_due(now, run) {
@@ -126,6 +123,15 @@ impl Log {
 struct Pace(VecDeque<(Instant, u64)>);
 
 impl Pace {
+    /// A run with a reason is waiting, retesting or under load. Its cells do not say for how long.
+    fn follow(&mut self, now: Instant, run: &Run) -> Option<Duration> {
+        if run.state() != RunState::Running || !run.reason.is_empty() {
+            self.0.clear();
+            return None;
+        }
+        self.time_left(now, &run.coverage.unwrap_or_default())
+    }
+
     fn time_left(&mut self, now: Instant, cells: &Coverage) -> Option<Duration> {
         let worked = [cells.ok, cells.failed, cells.timeout];
         let worked = worked.into_iter().fold(0, u64::saturating_add);
@@ -181,6 +187,26 @@ mod tests {
     }
 
     #[test]
+    fn a_burn_in_has_no_estimate_and_does_not_slow_the_next_one() {
+        let (mut pace, start) = (Pace::default(), Instant::now());
+        let mut left = |seconds, ok, reason: &str| {
+            let run = Run {
+                state: RunState::Running.into(),
+                reason: reason.into(),
+                coverage: Some(cells(ok, 10_000)),
+                ..Run::default()
+            };
+            let left = pace.follow(start + Duration::from_secs(seconds), &run);
+            left.map(|left| left.as_secs())
+        };
+        assert_eq!(left(0, 0, ""), None);
+        assert_eq!(left(10, 50, ""), Some(10));
+        assert_eq!(left(40, 50, "under load for 30s of 10m"), None);
+        assert_eq!(left(610, 60, ""), None);
+        assert_eq!(left(620, 70, ""), Some(30));
+    }
+
+    #[test]
     fn a_log_gets_a_line_for_news_and_otherwise_now_and_then() {
         let (mut log, start) = (Log::default(), Instant::now());
         let mut is_due = |seconds, state: RunState, reason: &str| {
@@ -207,8 +233,13 @@ mod tests {
             ..Run::default()
         };
         assert_eq!(
-            details(&run, Some(Duration::from_millis(61_500))),
-            "waiting for n02, 42/10,100 cells, 1m 1s left, 2 skipped"
+            details(&run, None),
+            "waiting for n02, 42/10,100 cells, 2 skipped"
+        );
+        let reason = String::new();
+        assert_eq!(
+            details(&Run { reason, ..run }, Some(Duration::from_millis(61_500))),
+            "42/10,100 cells, 1m 1s left, 2 skipped"
         );
     }
 }

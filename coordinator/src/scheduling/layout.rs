@@ -1,12 +1,13 @@
 //! Applying a plan to a fleet: the nodes, specs and stages of a run.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
-use fleetmark_plan::{PlanError, hostlist, hostnames};
+use fleetmark_plan::{PlanError, hostlist, hostnames, limits::Limits};
 use fleetmark_proto::v1::{
-    Benchmark, Coverage, Gpu, Inventory, Layout, Node, Pattern, Plan, Run, Scope, Spec, Stage,
+    Benchmark, Coverage, Gpu, Inventory, Layout, LimitReach, Node, Pattern, Plan, RdmaPort, Run,
+    Scope, Spec, Stage,
 };
-use fleetmark_results::{Grouping, MAX_MEMBERS};
+use fleetmark_results::{Grouping, MAX_MEMBERS, words};
 
 use crate::scheduling::{
     rounds::{MAX_SCANNED_SPECS, Schedule},
@@ -28,14 +29,24 @@ pub enum LayoutError {
     PairOutsideNodes(String),
     #[error("the list of pairs names {endpoint}, and that node has {gpus} GPUs, numbered from 0")]
     NoSuchGpu { endpoint: String, gpus: usize },
+    #[error(
+        "a retest must load the fabric as the earlier run did, so leave out --serial and --lockstep"
+    )]
+    RetestAtOtherPace,
+    #[error("--exclude leaves no node to measure")]
+    AllExcluded,
+    #[error(
+        "a limit has the reach `leaf` or `spine`, and the nodes' switches are not known: give --topology, or use the reach `network`"
+    )]
+    ReachWithoutTopology,
     #[error("the plan has nothing to measure on these nodes")]
     Empty,
     #[error(
-        "the plan has {0} cells, and a run at most {MAX_CELLS}: try --pairs quick or fewer values"
+        "the plan has {0} cells, and a run may have at most {MAX_CELLS}: try --pairs quick or fewer parameter values"
     )]
     TooLarge(u64),
     #[error(
-        "a group would have {0} GPUs, and may have {MAX_MEMBERS}: choose a narrower `group`, or fewer --nodes"
+        "a group would have {0} GPUs, and may have at most {MAX_MEMBERS}: choose a narrower `group`, or fewer --nodes"
     )]
     GroupTooLarge(usize),
 }
@@ -65,16 +76,19 @@ pub fn build(
         return Err(LayoutError::NoAgents);
     }
     let specs = fleetmark_plan::expand(&plan, &catalogue)?;
-    fleetmark_plan::limits::bounds(&plan.limits, &specs, &catalogue)?;
+    Limits::new(&plan.limits, &specs, &catalogue)?;
     // The nodes have it from here on.
     let topology = Topology {
         paths: std::mem::take(&mut plan.topology),
         leaves: std::mem::take(&mut plan.leaves),
     };
+    let names = std::mem::take(&mut plan.exclude);
+    exclude(&mut plan, &mut nodes, &names)?;
     let outside_topology = arrange(&mut nodes, &topology);
     nodes.dedup_by(|a, b| a.name == b.name);
     presume_gpus(&mut nodes);
     check_pairs(&plan, &nodes)?;
+    check_reaches(&plan, &nodes)?;
     let benchmarks: Vec<Benchmark> = (catalogue.into_iter())
         .filter(|benchmark| specs.iter().any(|spec| spec.benchmark == benchmark.name))
         .collect();
@@ -84,15 +98,41 @@ pub fn build(
         nodes,
         benchmarks,
         specs,
-        notes: Vec::new(),
+        ..Layout::default()
     };
-    check_groups(&layout)?;
-    layout.notes = notes(&layout);
+    complete(&mut layout)?;
     layout.notes.extend(outside_topology);
-    match planned_cells(&layout) {
+    Ok(layout)
+}
+
+/// Checks a layout whose nodes and stages are settled, and writes its notes afresh.
+pub fn complete(layout: &mut Layout) -> Result<(), LayoutError> {
+    check_groups(layout)?;
+    layout.notes = notes(layout);
+    layout.version = env!("CARGO_PKG_VERSION").into();
+    match planned_cells(layout) {
         0 => Err(LayoutError::Empty),
         cells if cells > MAX_CELLS => Err(LayoutError::TooLarge(cells)),
-        _ => Ok(layout),
+        _ => Ok(()),
+    }
+}
+
+/// Takes out these nodes and their listed pairs. The plan records those that there were.
+pub fn exclude(
+    plan: &mut Plan,
+    nodes: &mut Vec<Node>,
+    names: &[String],
+) -> Result<(), LayoutError> {
+    let names = HashSet::<&String>::from_iter(names);
+    let excluded = nodes.extract_if(.., |node| names.contains(&node.name));
+    plan.exclude.extend(excluded.map(|node| node.name));
+    plan.pairs.retain(|pair| {
+        let mut ends = [&pair.a, &pair.b].into_iter().flatten();
+        !ends.any(|end| names.contains(&end.node))
+    });
+    match nodes.is_empty() {
+        true => Err(LayoutError::AllExcluded),
+        false => Ok(()),
     }
 }
 
@@ -167,18 +207,23 @@ fn missing_agents(layout: &Layout) -> u32 {
     }
 }
 
-pub fn notes(layout: &Layout) -> Vec<String> {
+fn notes(layout: &Layout) -> Vec<String> {
     let mut notes = Vec::new();
+    if let excluded @ [_, ..] = &layout.plan().exclude[..] {
+        let excluded = words::nodes(excluded.iter().map(String::as_str));
+        notes.push(format!("these nodes are excluded: {excluded}"));
+    }
     let absent = layout.nodes.iter().filter(|node| node.absent);
     let absent = hostlist::fold(absent.map(|node| node.name.as_str()));
     if !absent.is_empty() {
         notes.push(format!(
-            "expected, and not connected when the run was submitted: {absent}"
+            "these nodes were expected, but were {}: {absent}",
+            fleetmark_results::words::NOT_CONNECTED
         ));
     }
     if let missing @ 1.. = missing_agents(layout) {
         notes.push(format!(
-            "{missing} of the agents waited for did not come; list them all with --nodes to see which"
+            "{missing} of the expected agents did not join; to see which, name all the nodes with --nodes"
         ));
     }
     let is_scanned = |stage| Schedule::of_worlds(layout, stage).is_some();
@@ -195,7 +240,7 @@ pub fn notes(layout: &Layout) -> Vec<String> {
             .iter()
             .any(|node| node.topology.is_empty() && !node.absent)
     {
-        notes.push("the nodes whose leaf is not known form one group: give --topology".into());
+        notes.push("the nodes whose leaf switch is not known are measured as one group: give --topology to separate them".into());
     }
     notes
 }
@@ -216,13 +261,19 @@ fn presume_gpus(nodes: &mut [Node]) {
         model: gpu.model.clone(),
         ..Gpu::default()
     };
+    let ports = typical.map_or(&[][..], |alike| alike[0].rdma_ports());
+    let presume_port = |port: &RdmaPort| RdmaPort {
+        guid: String::new(),
+        firmware: String::new(),
+        ..port.clone()
+    };
     let presumed = Inventory {
         gpus: typical
             .map_or(&[][..], |alike| alike[0].gpus())
             .iter()
             .map(presume)
             .collect(),
-        rdma_ports: typical.map_or_else(Vec::new, |alike| alike[0].rdma_ports().to_vec()),
+        rdma_ports: ports.iter().map(presume_port).collect(),
         ..Inventory::default()
     };
     for node in nodes {
@@ -249,6 +300,15 @@ fn check_groups(layout: &Layout) -> Result<(), LayoutError> {
         }
     }
     Ok(())
+}
+
+fn check_reaches(plan: &Plan, nodes: &[Node]) -> Result<(), LayoutError> {
+    let mut reaches = plan.limits.iter().map(|limit| limit.reach());
+    let needs_leaves = reaches.any(|it| matches!(it, LimitReach::Leaf | LimitReach::Spine));
+    match needs_leaves && nodes.len() > 1 && nodes.iter().all(|it| it.topology.is_empty()) {
+        true => Err(LayoutError::ReachWithoutTopology),
+        false => Ok(()),
+    }
 }
 
 fn check_pairs(plan: &Plan, nodes: &[Node]) -> Result<(), LayoutError> {

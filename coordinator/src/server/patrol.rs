@@ -1,14 +1,21 @@
 //! Measures idle nodes again and again, those that have waited longest first.
 
-use std::{collections::HashMap, convert::Infallible, time::Duration};
+use std::{
+    collections::{HashMap, HashSet},
+    convert::Infallible,
+    time::Duration,
+};
 
-use fleetmark_plan::{hostlist, hostnames};
+use fleetmark_plan::hostlist;
 use fleetmark_program::unix_ms;
 use fleetmark_proto::v1::{NodeStatus, Plan, Run, SubmitRequest};
 use tokio::time::sleep;
 
 use super::runs::{Order, RunService};
-use crate::scheduling::engine::{Fleet, GAVE_WAY};
+use crate::scheduling::{
+    engine::{Fleet, GAVE_WAY},
+    names,
+};
 
 /// A run of this size is soon over, so little is lost when it gives way.
 const MOST_NODES: usize = 64;
@@ -49,13 +56,10 @@ impl Patrol {
         mut idle: Vec<String>,
         tried: &mut HashMap<String, u64>,
     ) -> tonic::Result<()> {
-        if !self.plan.nodes.is_empty() {
-            let forms = hostnames::matches(&self.plan.nodes, &idle);
-            let named = std::collections::HashSet::<&String>::from_iter(
-                self.plan.nodes.iter().chain(forms.values()),
-            );
-            idle.retain(|node| named.contains(node));
-        }
+        let mut plan = self.plan.clone();
+        names::adopt(&mut plan, &idle);
+        let [named, excluded] = [&plan.nodes, &plan.exclude].map(HashSet::<_>::from_iter);
+        idle.retain(|it| (named.is_empty() || named.contains(it)) && !excluded.contains(it));
         let read = service
             .storage
             .read(|store| Ok([store.history(true).all()?, store.history(false).all()?]));
@@ -82,7 +86,8 @@ impl Patrol {
         }
         let plan = Plan {
             nodes: nodes.clone(),
-            ..self.plan.clone()
+            exclude: Vec::new(),
+            ..plan
         };
         let (layout, _) = service.lay_out(SubmitRequest { plan: Some(plan) }).await?;
         let order = Order {

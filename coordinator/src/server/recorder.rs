@@ -9,7 +9,7 @@ use tonic::Status;
 
 use super::{handle::stopping, storage::Storage};
 use crate::{
-    analysis::history::{self, Overdue, Summary},
+    analysis::history::{self, Overdue, RunValues, Summary},
     storage::Store,
 };
 
@@ -39,17 +39,17 @@ impl Recorder {
         Ok(())
     }
 
-    /// For a run that is about to end. Gives the parts that have declined.
+    /// For a run that is about to end. Gives its declines and follow-ups.
     pub async fn record(
         &self,
         id: u32,
         summary: Summary,
         findings: Vec<Finding>,
-    ) -> tonic::Result<Vec<Finding>> {
+    ) -> tonic::Result<RunValues> {
         let _ = timeout(PATIENCE, tokio::spawn(self.clone().catch_up())).await;
         let recorded = self.storage.call(move |writer| {
             let Some(mut own) = writer.unfinished()?.into_iter().find(|it| it.run.id == id) else {
-                return Ok(Some(Vec::new()));
+                return Ok(Some(RunValues::default()));
             };
             own.run.ended_ms = unix_ms();
             own.run.set_state(

@@ -1,108 +1,113 @@
-//! A new run that keeps what an earlier one measured, and measures the rest.
+//! Laying out a run that resumes or retests another, and storing the cells that it keeps.
 
-use fleetmark_proto::v1::{Inventory, Layout, Node, Plan, Status};
-use fleetmark_results::{Batch, Place};
+use std::{collections::HashSet, sync::Arc};
 
-/// What an earlier run hands on.
-pub struct Resumption {
-    pub run: u32,
-    /// GPUs that have been exchanged since. What was measured on the old ones says nothing of them.
-    replaced: Vec<Place>,
-}
+use fleetmark_program::unix_ms;
+use fleetmark_proto::v1::{Layout, Plan};
+use tokio::task::spawn_blocking;
+use tonic::Status;
 
-impl Resumption {
-    /// Brings the earlier run's layout up to date with `fleet`, its nodes as they are now. The
-    /// cells stay the same. Of `changes`, only what says how to run them counts.
-    pub fn new(run: u32, layout: &mut Layout, fleet: Vec<Node>, changes: Plan) -> Self {
-        let mut replaced = Vec::new();
-        for (index, (node, now)) in layout.nodes.iter_mut().zip(fleet).enumerate() {
-            node.absent = now.absent;
-            node.simulated |= now.simulated;
-            let addresses =
-                |node: &Node| Vec::from_iter(node.gpus().iter().map(|gpu| gpu.pci_address.clone()));
-            // With other addresses, the rails and so the cells could be others.
-            if now.inventory.is_some() && addresses(&now) == addresses(node) {
-                let gpus = node.gpus().iter().zip(now.gpus()).enumerate();
-                let changed =
-                    gpus.filter(|(_, (old, new))| !old.uuid.is_empty() && old.uuid != new.uuid);
-                replaced.extend(changed.map(|(gpu, _)| Place::new(index, Some(gpu))));
-                // Stored cells know a port by its position.
-                let rdma_ports = node.rdma_ports().to_vec();
-                node.inventory = now.inventory.map(|now| Inventory { rdma_ports, ..now });
+use super::{handle::stopping, runs::RunService};
+use crate::{
+    analysis::{
+        history,
+        retest::{Earlier, Kept},
+    },
+    scheduling::{
+        engine::{Change, Fleet, Work},
+        names,
+    },
+    storage::StoreError,
+};
+
+impl RunService {
+    pub async fn lay_out_again(&self, mut plan: Plan) -> tonic::Result<(Layout, Kept)> {
+        let run = self.run(plan.resume.max(plan.retest)).await?;
+        let id = run.id;
+        if !run.state().has_ended() {
+            return Err(Status::invalid_argument(
+                StoreError::NotEnded(id).to_string(),
+            ));
+        }
+        let layout = self.storage.read(move |store| store.layout(id)).await?;
+        let verdict = match self.storage.read(move |store| store.verdict(id)).await {
+            // Resuming is how a damaged run is mended.
+            verdict if plan.retest == 0 => verdict.unwrap_or_default(),
+            Ok(verdict) if !verdict.failure.is_empty() => {
+                return Err(Status::invalid_argument(format!(
+                    "run {id} has no verdict to check, since its diagnosis failed: use --resume {id}"
+                )));
+            }
+            verdict => verdict?,
+        };
+        let mut known = Vec::from_iter(layout.nodes.iter().map(|node| node.name.clone()));
+        // The agents that were waited for in vain have no names, so any new ones count as them.
+        if plan.retest != 0 && run.missing_agents > 0 {
+            let mut others = self.engine.ask(|fleet: &Fleet| fleet.nodes(&[])).await?;
+            let own = HashSet::<&String>::from_iter(known.iter().chain(&layout.plan().exclude));
+            others.retain(|node| !own.contains(&node.name));
+            known.extend(others.into_iter().map(|node| node.name));
+        }
+        names::adopt(&mut plan, &known);
+        let unknown =
+            names::unknown_exclusions(&plan, &[&known[..], &layout.plan().exclude].concat());
+        let stale = self.survey(&known).await?;
+        let nodes = self.engine.ask(move |fleet| fleet.nodes(&known)).await?;
+        let is_simulated = run.simulated;
+        let status = self
+            .storage
+            .read(move |store| history::status(store, is_simulated, unix_ms()));
+        let status = Some(status.await?).filter(|it| it.simulated == is_simulated);
+        let parts = status.unwrap_or_default().parts;
+        let earlier = Earlier {
+            run,
+            layout,
+            verdict,
+            parts,
+        };
+        let laid_out = spawn_blocking(|| earlier.go_on(nodes, plan)).await;
+        let (mut layout, kept) = (laid_out.map_err(|_| stopping())?)
+            .map_err(|error| Status::invalid_argument(error.to_string()))?;
+        layout.notes.extend(unknown.into_iter().chain(stale));
+        Ok((layout, kept))
+    }
+
+    /// Counts the kept cells into the layout, and stores them if there is `work` to add them to. It
+    /// goes a page at a time, so that a run under way is not held up. What is damaged is measured again.
+    pub async fn take_over(
+        &self,
+        kept: &Kept,
+        layout: &mut Layout,
+        mut work: Option<&mut Work>,
+    ) -> tonic::Result<()> {
+        let (earlier, mut cursor) = (layout.earlier.get_or_insert_default(), 0);
+        loop {
+            let page = self.storage.batches(earlier.id, cursor).await?;
+            if page.items.is_empty() {
+                break;
+            }
+            cursor = page.cursor;
+            let batches = Vec::from_iter(page.items.into_iter().filter_map(|it| kept.keep(it)));
+            earlier.kept_cells += batches.iter().map(|it| it.cells.len() as u64).sum::<u64>();
+            if let Some(work) = &mut work {
+                let changes = batches
+                    .iter()
+                    .map(|it| (work.id, Change::Cells(it.clone())));
+                self.commit(changes.collect()).await?;
+                batches.iter().for_each(|batch| work.restore(batch));
             }
         }
-        layout.stages.retain(|stage| stage.retest.is_none());
-        let plan = layout.plan.get_or_insert_default();
-        plan.resume = run;
-        plan.profile |= changes.profile;
-        plan.scan |= changes.scan;
-        plan.deadline_ms = changes.deadline_ms;
-        if changes.timeout_ms != 0 {
-            plan.timeout_ms = changes.timeout_ms;
+        if let Some(work) = work {
+            work.layout = Arc::new(layout.clone());
+            self.commit(vec![(work.id, Change::Layout(work.layout.clone()))])
+                .await?;
         }
-        if changes.pace != 0 {
-            plan.pace = changes.pace;
-        }
-        if !changes.label.is_empty() {
-            plan.label = changes.label;
-        }
-        layout.notes = crate::scheduling::layout::notes(layout);
-        layout
-            .notes
-            .push(format!("keeps the cells that run {run} measured"));
-        Self { run, replaced }
+        Ok(())
     }
 
-    /// The part of one of the earlier run's batches that is kept, if any is.
-    pub fn keep(&self, mut batch: Batch) -> Option<Batch> {
-        batch
-            .cells
-            .retain(|cell| cell.measurement.status() == Status::Ok);
-        let is_stale = batch
-            .named()
-            .any(|place| self.replaced.binary_search(&place).is_ok())
-            || batch.is_partial();
-        // A GPU that reported a fault must not pass because its cells are kept and that is not.
-        let is_wanted = batch.retest == 0 && !batch.cells.is_empty() || !batch.events.is_empty();
-        (is_wanted && !is_stale).then_some(Batch { retest: 0, ..batch })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use fleetmark_proto::v1::Measurement;
-    use fleetmark_results::Entry;
-
-    use super::*;
-    use crate::{scheduling::layout, testing};
-
-    #[test]
-    fn only_measured_cells_of_gpus_that_are_still_there_are_kept() {
-        let mut layout =
-            layout::build(Plan::default(), testing::fleet(3, 1), testing::catalogue(1)).unwrap();
-        let mut repaired = testing::fleet(3, 1);
-        repaired[2].inventory.as_mut().unwrap().gpus[0].uuid = "GPU-new".into();
-        let resumption = Resumption::new(1, &mut layout, repaired, Plan::default());
-        assert_eq!(layout.nodes[2].gpus()[0].uuid, "GPU-new");
-
-        let cell = |status| Entry {
-            spec: 0,
-            reversed: false,
-            measurement: Measurement::missing(status, ""),
-        };
-        let kept = |partner| {
-            resumption.keep(Batch {
-                stage: 0,
-                retest: 0,
-                places: (Place::new(0, Some(0)), Place::new(partner, Some(0))),
-                group: None,
-                shared: false,
-                excused: false,
-                events: Vec::new(),
-                cells: vec![cell(Status::Ok), cell(Status::Timeout)],
-            })
-        };
-        assert_eq!(kept(1).unwrap().cells, [cell(Status::Ok)]);
-        assert_eq!(kept(2), None);
+    async fn commit(&self, changes: Vec<(u32, Change)>) -> tonic::Result<()> {
+        self.storage
+            .call(move |writer| writer.commit(changes))
+            .await
     }
 }

@@ -5,6 +5,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use fleetmark_output::follow_up;
 use fleetmark_proto::v1::{Layout, Verdict};
 use tokio::{runtime::Handle, task::spawn_blocking};
 use tonic::Status;
@@ -67,23 +68,30 @@ impl Reviewer {
         let mut review = reading.diagnosis.review(&layout, may_retest);
         match &mut review {
             Review::Retest(_) => drop(open().insert(run, (reading, after))),
-            Review::Verdict(verdict) => self.add_declines(run, reading, &layout, verdict),
+            Review::Verdict(verdict) => self.add_history(run, reading, &layout, verdict),
         }
         Ok(review)
     }
 
-    fn add_declines(&self, run: u32, reading: Reading, layout: &Layout, verdict: &mut Verdict) {
+    fn add_history(&self, run: u32, reading: Reading, layout: &Layout, verdict: &mut Verdict) {
         let recording = (self.recorder).record(
             run,
             reading.into_summary(layout, &verdict.findings),
             verdict.findings.clone(),
         );
         match Handle::current().block_on(recording) {
-            Ok(declines) => verdict.findings.extend(declines),
+            Ok(values) => {
+                verdict.findings.extend(values.declines);
+                verdict.follow_ups = values.follow_ups;
+            }
             Err(status) => (verdict.notes).insert(
                 0,
                 format!("no part was compared with its past: {}", status.message()),
             ),
         }
+        // What the history could not answer for is unchecked.
+        verdict.follow_ups = follow_up::states(layout, Some(verdict))
+            .map(|it| it.1.into())
+            .collect();
     }
 }

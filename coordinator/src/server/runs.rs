@@ -16,10 +16,10 @@ use tonic::{Request, Response};
 use super::{
     handle::{EngineHandle, stopping},
     recorder::Recorder,
-    resume::Resumption,
     storage::Storage,
 };
 use crate::{
+    analysis::retest::Kept,
     scheduling::engine::{Event, Fleet},
     storage::{Store, StoreError},
 };
@@ -34,7 +34,7 @@ pub(super) type Reply<T> = tonic::Result<Response<T>>;
 /// What a run is queued with, beside its layout.
 #[derive(Default)]
 pub struct Order {
-    pub resumption: Option<Resumption>,
+    pub kept: Option<Kept>,
     /// The id that makes it safe to repeat.
     pub request: Option<String>,
     pub is_patrol: bool,
@@ -108,9 +108,9 @@ impl Runs for RunService {
         if let Some(run) = self.earlier(&id).await? {
             return Ok(Response::new(run));
         }
-        let (layout, resumption) = self.lay_out(request.into_inner()).await?;
+        let (layout, kept) = self.lay_out(request.into_inner()).await?;
         let order = Order {
-            resumption,
+            kept,
             request: id,
             is_patrol: false,
         };
@@ -120,7 +120,11 @@ impl Runs for RunService {
     }
 
     async fn preview(&self, request: Request<SubmitRequest>) -> Reply<Layout> {
-        Ok(Response::new(self.lay_out(request.into_inner()).await?.0))
+        let (mut layout, kept) = self.lay_out(request.into_inner()).await?;
+        if let Some(kept) = kept {
+            self.take_over(&kept, &mut layout, None).await?;
+        }
+        Ok(Response::new(layout))
     }
 
     async fn watch(&self, request: Request<RunRequest>) -> Reply<Self::WatchStream> {

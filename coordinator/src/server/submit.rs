@@ -4,24 +4,23 @@ use std::{sync::Arc, time::Duration};
 
 use bytesize::ByteSize;
 use fleetmark_plan::hostlist;
-use fleetmark_proto::v1::{Layout, Plan, Run, SubmitRequest};
+use fleetmark_proto::v1::{Layout, Run, SubmitRequest};
 use tokio::time::{Instant, sleep};
 use tonic::Status;
 
 use super::{
     handle::stopping,
-    resume::Resumption,
     runs::{Order, RunService},
 };
 use crate::{
+    analysis::retest::Kept,
     scheduling::{
-        engine::{Change, Event, Fleet, Work},
+        engine::{Event, Fleet, Work},
         estimate::BYTES_A_CELL,
         layout,
         layout::LayoutError,
         names,
     },
-    storage::StoreError,
 };
 
 const MAX_UNFINISHED_RUNS: usize = 32;
@@ -44,21 +43,19 @@ impl RunService {
         }
     }
 
-    pub async fn lay_out(
-        &self,
-        request: SubmitRequest,
-    ) -> tonic::Result<(Layout, Option<Resumption>)> {
+    pub async fn lay_out(&self, request: SubmitRequest) -> tonic::Result<(Layout, Option<Kept>)> {
         let mut plan = request.plan.unwrap_or_default();
         // Ahead of the layout's own check: a resumed plan gets none, and the engine must not be
         // asked about nodes without limit.
         fleetmark_plan::check(&plan)
             .map_err(|error| Status::invalid_argument(error.to_string()))?;
-        if plan.resume != 0 {
-            let (layout, resumption) = self.lay_out_resumed(plan).await?;
-            return Ok((layout, Some(resumption)));
+        if plan.resume != 0 || plan.retest != 0 {
+            let (layout, kept) = self.lay_out_again(plan).await?;
+            return Ok((layout, Some(kept)));
         }
         let agents = self.engine.ask(Fleet::names).await?;
         names::adopt(&mut plan, &agents);
+        let unknown = names::unknown_exclusions(&plan, &agents);
         let named = layout::named_nodes(&plan);
         let stale = self.survey(&named).await?;
         let look = move |fleet: &Fleet| (fleet.nodes(&named), fleet.catalogue().to_vec());
@@ -67,7 +64,9 @@ impl RunService {
         let built = tokio::task::spawn_blocking(|| layout::build(plan, nodes, catalogue)).await;
         match built.map_err(|_| stopping())? {
             Ok(mut layout) => {
-                layout.notes.extend(hint.into_iter().chain(stale));
+                layout
+                    .notes
+                    .extend([hint, unknown, stale].into_iter().flatten());
                 Ok((layout, None))
             }
             Err(error @ LayoutError::NoAgents) => {
@@ -81,7 +80,7 @@ impl RunService {
     }
 
     /// Takes the nodes' inventory afresh. Returns a note on those that were too slow.
-    async fn survey(&self, named: &[String]) -> tonic::Result<Option<String>> {
+    pub async fn survey(&self, named: &[String]) -> tonic::Result<Option<String>> {
         // Then its agents were started for this one run, and have only just looked.
         if !self.resumable {
             return Ok(None);
@@ -109,25 +108,9 @@ impl RunService {
         }
     }
 
-    async fn lay_out_resumed(&self, plan: Plan) -> tonic::Result<(Layout, Resumption)> {
-        let id = plan.resume;
-        if !self.run(id).await?.state().has_ended() {
-            return Err(Status::invalid_argument(
-                StoreError::NotEnded(id).to_string(),
-            ));
-        }
-        let mut layout = self.storage.read(move |store| store.layout(id)).await?;
-        let names: Vec<String> = layout.nodes.iter().map(|node| node.name.clone()).collect();
-        let stale = self.survey(&names).await?;
-        let nodes = self.engine.ask(move |fleet| fleet.nodes(&names)).await?;
-        let resumption = Resumption::new(id, &mut layout, nodes, plan);
-        layout.notes.extend(stale);
-        Ok((layout, resumption))
-    }
-
     pub async fn queue(self, layout: Layout, order: Order) -> tonic::Result<Run> {
         let Order {
-            resumption,
+            kept,
             request,
             is_patrol,
         } = order;
@@ -165,8 +148,10 @@ impl RunService {
         };
         let mut work = Work::new(run.id, layout);
         work.is_patrol = is_patrol;
-        if let Some(resumption) = resumption
-            && let Err(status) = self.copy(resumption, run.id, &mut work).await
+        if let Some(kept) = kept
+            && let Err(status) = self
+                .take_over(&kept, &mut Layout::clone(&work.layout), Some(&mut work))
+                .await
         {
             work.cancelled_for = Some(format!(
                 "cannot keep the earlier cells: {}",
@@ -203,30 +188,5 @@ impl RunService {
             ByteSize(needed),
             ByteSize(free)
         )))
-    }
-
-    /// A page at a time, so that a run under way is not held up. What is damaged is measured again.
-    async fn copy(&self, resumption: Resumption, to: u32, work: &mut Work) -> tonic::Result<()> {
-        let mut cursor = 0;
-        loop {
-            let page = self.storage.batches(resumption.run, cursor).await?;
-            if page.items.is_empty() {
-                return Ok(());
-            }
-            cursor = page.cursor;
-            let kept: Vec<_> = page
-                .items
-                .into_iter()
-                .filter_map(|batch| resumption.keep(batch))
-                .collect();
-            let changes = kept
-                .iter()
-                .map(|batch| (to, Change::Cells(batch.clone())))
-                .collect();
-            self.storage
-                .call(move |writer| writer.commit(changes))
-                .await?;
-            kept.iter().for_each(|batch| work.restore(batch));
-        }
     }
 }

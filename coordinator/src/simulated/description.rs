@@ -38,6 +38,8 @@ pub struct Description {
     /// The share of directed flows across the spine that share an uplink with another.
     pub collisions: f64,
     pub collisions_last: bool,
+    /// How many times lower every bandwidth is than on healthy hardware.
+    pub slowdown: f64,
     pub noise: f64,
     pub heavy_tails: bool,
     pub spikes: f64,
@@ -46,6 +48,8 @@ pub struct Description {
     pub job_spread: f64,
     pub seed: u64,
     pub fault: Vec<FaultText>,
+    /// The nodes, GPUs and NICs that have new identifiers.
+    pub replaced: Vec<String>,
 }
 
 impl Description {
@@ -63,6 +67,7 @@ impl Description {
             oversubscription: 1.0,
             collisions: 0.0,
             collisions_last: false,
+            slowdown: 1.0,
             noise: 0.01,
             heavy_tails: false,
             spikes: 0.0,
@@ -70,6 +75,7 @@ impl Description {
             job_spread: 0.0,
             seed: 0,
             fault: Vec::new(),
+            replaced: Vec::new(),
         }
     }
 
@@ -100,6 +106,10 @@ impl Description {
             "oversubscription is a ratio from 1 to 1000, such as 2 for 2:1"
         );
         ensure!(
+            (1.0..=1000.0).contains(&self.slowdown),
+            "slowdown is how many times slower the whole fleet is, from 1 to 1000"
+        );
+        ensure!(
             (0.0..=0.5).contains(&self.noise),
             "noise is a share from 0 to 0.5, such as 0.02 for 2%"
         );
@@ -111,8 +121,8 @@ impl Description {
             ensure!((0.0..=1.0).contains(&share), "{key} is a share from 0 to 1");
         }
         ensure!(
-            self.fault.len() <= MAX_FAULTS,
-            "a fleet has at most {MAX_FAULTS} faults"
+            self.fault.len().max(self.replaced.len()) <= MAX_FAULTS,
+            "a fleet has at most {MAX_FAULTS} faults, and as many replaced parts"
         );
         Ok(())
     }

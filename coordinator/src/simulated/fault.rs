@@ -236,7 +236,7 @@ fn with_position<'a>(text: &'a str, fleet: &Fleet) -> anyhow::Result<(&'a str, O
     }
 }
 
-fn place(text: &str, fleet: &Fleet) -> anyhow::Result<Place> {
+pub fn place(text: &str, fleet: &Fleet) -> anyhow::Result<Place> {
     let (name, gpu) = with_position(text, fleet)?;
     let (first, last) = (&fleet.names[0], &fleet.names[fleet.names.len() - 1]);
     let node = fleet.numbers.get(name);
@@ -245,7 +245,7 @@ fn place(text: &str, fleet: &Fleet) -> anyhow::Result<Place> {
     Ok(Place::new(*node, gpu))
 }
 
-fn node(text: &str, fleet: &Fleet) -> anyhow::Result<usize> {
+pub fn node(text: &str, fleet: &Fleet) -> anyhow::Result<usize> {
     let place = place(text, fleet)?;
     ensure!(
         place.gpu().is_none(),

@@ -7,6 +7,8 @@ use super::{Fleet, rng};
 
 const NVLINK: Speed = Speed::new(1.8, 370.0);
 const INFINIBAND: Speed = Speed::new(9.0, 48.0);
+/// A CPU posts its operations sooner than a GPU does.
+const VERBS: Speed = Speed::new(4.5, INFINIBAND.gigabytes_per_second);
 const TCP: Speed = Speed::new(30.0, 3.0);
 /// What a flow waits behind another on the same uplink, in near round trips.
 const QUEUEING: f64 = 0.5;
@@ -137,9 +139,13 @@ impl Flow {
             Medium::Local => return None,
             Medium::Direct if Reach::of(self.trip) == Reach::InNode => self.inside_node(fleet),
             Medium::Direct => NVLINK,
-            Medium::InfiniBand => INFINIBAND,
+            Medium::InfiniBand => self.under_leaf(),
             Medium::Tcp => TCP,
         })
+    }
+
+    fn under_leaf(&self) -> Speed {
+        if self.is_rdma { VERBS } else { INFINIBAND }
     }
 
     fn inside_node(&self, fleet: &Fleet) -> Speed {
@@ -161,7 +167,11 @@ impl Flow {
     /// `factors` are those of the slow parts that it crosses.
     pub fn cost(&self, fleet: &Fleet, attempt: u64, factors: impl Iterator<Item = f64>) -> Cost {
         let spine = self.crosses_spine.then(|| self.spine(fleet, attempt));
-        (factors.map(Cost::slow_part).chain(spine)).fold(Cost::NONE, Cost::then)
+        let cost = (factors.map(Cost::slow_part).chain(spine)).fold(Cost::NONE, Cost::then);
+        Cost {
+            narrowing: cost.narrowing * fleet.description.slowdown,
+            ..cost
+        }
     }
 
     fn spine(&self, fleet: &Fleet, attempt: u64) -> Cost {
@@ -179,7 +189,7 @@ impl Flow {
         };
         Cost {
             narrowing: description.oversubscription * sharers,
-            delay: description.spine_us / INFINIBAND.round_trip_us + queueing,
+            delay: description.spine_us / self.under_leaf().round_trip_us + queueing,
         }
     }
 }

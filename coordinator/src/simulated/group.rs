@@ -11,11 +11,13 @@ use super::{
     Fleet, Turn,
     fault::{Kind, Part},
     figures,
-    flow::{Flow, Medium},
+    flow::{Flow, Medium, Server},
     nic_name,
 };
 
 const SOCKETS_WARNING: &str = "the simulated NCCL used sockets, although the node has an RDMA port";
+/// An NVSwitch can do the sums itself. On so many GPUs, that raises the bus bandwidth so much.
+const SUMS_IN_SWITCH: (usize, f64) = (8, 1.3);
 
 /// What a group's slowest hops allow.
 struct Rings {
@@ -25,6 +27,7 @@ struct Rings {
     /// The ways that the node with the fewest has.
     rails: usize,
     round_trip_us: f64,
+    has_nvswitch: bool,
     falls_back: bool,
     is_corrupt: bool,
 }
@@ -66,11 +69,6 @@ impl Fleet {
         }
     }
 
-    fn place_of_uuid(&self, uuid: &str) -> Option<Place> {
-        let (name, position) = uuid.strip_prefix("GPU-")?.rsplit_once('-')?;
-        Some(Place::new(*self.numbers.get(name)?, position.parse().ok()))
-    }
-
     /// A GPU's number counts those that are there, and its position all.
     fn place_of_name(&self, name: &str) -> Option<Place> {
         let (node, number) = split_endpoint::<usize>(name);
@@ -91,6 +89,7 @@ impl Fleet {
             members,
             narrowest: [f64::INFINITY; 2],
             round_trip_us: 0.0,
+            has_nvswitch: self.description.server == Server::Nvswitch,
             falls_back: false,
             is_corrupt: false,
         };
@@ -143,8 +142,9 @@ impl Rings {
 
     fn measure(&self, benchmark: &Benchmark, spec: &Spec, worse: f64) -> Measurement {
         let ranks = self.members.len() as f64;
+        let is_all_reduce = benchmark.name == "nccl.all-reduce";
         let bus_factor = match benchmark.name.as_str() {
-            "nccl.all-reduce" => 2.0 * (ranks - 1.0) / ranks,
+            _ if is_all_reduce => 2.0 * (ranks - 1.0) / ranks,
             "nccl.broadcast" => 1.0,
             _ => (ranks - 1.0) / ranks,
         };
@@ -154,7 +154,13 @@ impl Rings {
             1
         };
         let [network, direct] = self.narrowest;
-        let bandwidth = direct.min(network * rails as f64);
+        let is_in_switch = self.has_nvswitch && network.is_infinite();
+        let (algorithm, bandwidth) = match SUMS_IN_SWITCH {
+            (gpus, gain) if is_all_reduce && is_in_switch && self.members.len() >= gpus => {
+                ("NVLS/Simple", direct * gain)
+            }
+            _ => ("Ring/Simple", direct.min(network * rails as f64)),
+        };
         let size = specs::size(benchmark, spec).unwrap_or(1) as f64;
         let time_us =
             worse * (ranks.log2() * self.round_trip_us + size * bus_factor / bandwidth / 1e3);
@@ -177,7 +183,7 @@ impl Rings {
         ];
         Measurement {
             path: path.into(),
-            algorithm: "Ring/Simple".into(),
+            algorithm: algorithm.into(),
             metrics: metrics.map(|(name, it)| (name.into(), it as f32)).into(),
             nics: Vec::from_iter(BTreeSet::from_iter(self.members.iter().filter_map(nic))),
             from: end(self.members.first()),

@@ -5,6 +5,7 @@ mod fault;
 mod figures;
 mod flow;
 mod group;
+mod inventory;
 #[cfg(test)]
 mod tests;
 mod world;
@@ -17,8 +18,7 @@ use fleetmark_agent::modelled::{self, Model, Script};
 use fleetmark_proto::{
     CELL_IDS_A_ROUND,
     v1::{
-        Benchmark, Cause, Failure, Gpu, HardwareEvent, Hello, Inventory, Measured, Measurement,
-        Nic, Offer, PcieLink, RdmaPort, Spec, Start,
+        Benchmark, Cause, Failure, HardwareEvent, Hello, Measured, Measurement, Offer, Spec, Start,
     },
 };
 use fleetmark_results::Place;
@@ -27,7 +27,8 @@ use self::{
     description::Description,
     fault::{Fault, Kind, Part},
     figures::Route,
-    flow::{Flow, Server},
+    flow::Flow,
+    inventory::{nic_name, position},
 };
 
 #[derive(Clone)]
@@ -38,6 +39,7 @@ pub struct Fleet {
     /// By node.
     leaves: Vec<usize>,
     faults: Vec<Fault>,
+    replaced: Vec<Part>,
     catalogue: Vec<Benchmark>,
 }
 
@@ -86,6 +88,7 @@ impl Fleet {
             leaves: description.leaves(),
             description,
             faults: Vec::new(),
+            replaced: Vec::new(),
             catalogue: modelled::catalogue(),
         };
         for (text, number) in std::mem::take(&mut fleet.description.fault)
@@ -97,6 +100,9 @@ impl Fleet {
                 .with_context(|| format!("fault {number}"))?;
             fleet.faults.push(fault);
         }
+        let replaced = fleet.description.replaced.iter();
+        let replaced = replaced.map(|text| fleet.replaced_part(text).context("replaced"));
+        fleet.replaced = replaced.collect::<anyhow::Result<_>>()?;
         Ok(fleet)
     }
 
@@ -158,58 +164,6 @@ impl Fleet {
                 ..Hello::default()
             }
         })
-    }
-
-    fn inventory(&self, node: usize) -> Inventory {
-        let name = &self.names[node];
-        let gpu = |gpu: usize| Gpu {
-            uuid: format!("GPU-{name}-{gpu}"),
-            pci_address: format!("0000:{:02x}:00.0", 0x10 + 8 * gpu),
-            model: "Simulated GPU".into(),
-            memory_bytes: 80 << 30,
-            numa_node: Some(self.description.socket(gpu)),
-            mig: false,
-            pcie: Some(PcieLink {
-                generation: 5,
-                max_generation: 5,
-                width: 16,
-                max_width: 16,
-            }),
-        };
-        let nic = |gpu: usize| Nic {
-            name: nic_name(gpu),
-            rdma: true,
-            up: !self.is_dead(Part::Nic(Place::new(node, Some(gpu)))),
-            gigabits_per_second: Some(400.0),
-            ..Nic::default()
-        };
-        let positions = 0..self.description.gpus;
-        let is_there = |&gpu: &usize| !self.is_dead(Part::Gpu(Place::new(node, Some(gpu))));
-        let gpus = Vec::from_iter(positions.filter(is_there));
-        let nics = Vec::from_iter((0..self.description.nics()).map(nic));
-        let port = |(position, nic): (usize, &Nic)| RdmaPort {
-            name: nic.name.clone(),
-            pci_address: String::new(),
-            guid: String::new(),
-            gpu: gpus.binary_search(&position).ok().map(|gpu| gpu as u32),
-        };
-        Inventory {
-            rdma_ports: nics
-                .iter()
-                .enumerate()
-                .filter(|it| it.1.up)
-                .map(port)
-                .collect(),
-            hostname: name.clone(),
-            boot_id: name.clone(),
-            cpu_model: "Simulated CPU".into(),
-            cpus: 64,
-            numa_nodes: 1 + u32::from(self.description.server == Server::TwoSockets),
-            memory_bytes: 1 << 40,
-            gpus: gpus.into_iter().map(gpu).collect(),
-            nics,
-            versions: [("driver".to_owned(), "simulated".to_owned())].into(),
-        }
     }
 
     /// By rank. A GPU keeps its position here even if the node has lost another, and a NIC has its GPU's.
@@ -348,21 +302,15 @@ impl Fleet {
 impl Model for Fleet {
     fn events(&self, start: &Start) -> Vec<HardwareEvent> {
         let rank = start.seat.unwrap_or_default().rank as usize;
-        let of_gpu = || {
-            start
-                .gpu_uuid
-                .strip_prefix("GPU-")?
-                .rsplit_once('-')
-                .map(|it| it.0)
-        };
-        let node = start.nodes.get(rank).map(String::as_str).or_else(of_gpu);
+        let of_gpu = || Some(self.place_of_uuid(&start.gpu_uuid)?.node());
+        let node = (start.nodes.get(rank)).map_or_else(of_gpu, |it| self.numbers.get(it).copied());
         let event = |fault: &Fault| {
             let device = match fault.kind {
                 Kind::Xid | Kind::Overheating => &start.gpu_uuid,
                 Kind::Lossy | Kind::Flapping => &start.nic,
                 _ => return None,
             };
-            let place = Place::new(*self.numbers.get(node?)?, position(device));
+            let place = Place::new(node?, position(device));
             fault.is_felt_at(place, self).then(|| match fault.kind {
                 Kind::Xid => modelled::xid(fault.xid),
                 Kind::Overheating => modelled::gpu_counter("thermal_slowdown_s", 48),
@@ -404,20 +352,6 @@ fn with_a_real_node() -> Script {
         Cause::Skipped,
         "a simulated node has only simulated partners".into(),
     )
-}
-
-fn nic_name(gpu: usize) -> String {
-    format!("sim_{gpu}:1")
-}
-
-/// That of a GPU by its UUID, or of a NIC by its name.
-fn position(device: &str) -> Option<usize> {
-    device
-        .trim_end_matches(":1")
-        .rsplit_once(['-', '_'])?
-        .1
-        .parse()
-        .ok()
 }
 
 /// The same numbers for the same words, and unrelated ones for others.

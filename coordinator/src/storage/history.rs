@@ -112,7 +112,7 @@ impl History<'_> {
         let mut select = self.store.connection.prepare_cached(&select)?;
         let mut rows = select.query(&*[params![R::KIND, self.is_simulated], more].concat())?;
         let read = |row: &Row| {
-            let unreadable = |_| StoreError::Damaged("a name is no text".into());
+            let unreadable = |_| StoreError::Damaged("a name is not valid text".into());
             let (name, number): (String, _) = (row.get(2).map_err(unreadable)?, row.get(3)?);
             let record = R::decode(checked(row, 4, &self.key::<R>(&name, number))?)?;
             Ok((name, number, record))

@@ -44,11 +44,11 @@ pub enum StoreError {
     #[error("run {0} has not ended: watch it, or cancel it first")]
     NotEnded(u32),
     #[error(
-        "{path} has format {found}, and this program reads up to {}: upgrade it",
+        "{path} has format {found}, and this program reads up to {}: upgrade the program",
         schema::VERSION
     )]
     TooNew { path: PathBuf, found: u32 },
-    #[error("the results database: {0}")]
+    #[error("cannot use the results database: {0}")]
     Database(rusqlite::Error),
     #[error("cannot set up the results database: {0}")]
     Migration(rusqlite_migration::Error),

@@ -20,7 +20,7 @@ pub(super) fn checked<'a>(
     column: usize,
     numbers: &[i64],
 ) -> Result<&'a [u8], StoreError> {
-    let damaged = || StoreError::Damaged("a row differs from its checksum".into());
+    let damaged = || StoreError::Damaged("a row does not match its checksum".into());
     let bytes = row.get_ref(column)?.as_blob().map_err(|_| damaged())?;
     match optional::<i32>(row, "checksum")? {
         Some(stored) if stored != schema::checksum(numbers, bytes) => Err(damaged()),

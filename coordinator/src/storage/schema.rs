@@ -70,6 +70,9 @@ const STEPS: &[M] = &[M::up(
         run INTEGER PRIMARY KEY     -- it is yet to be added to the history
     ) STRICT;
     INSERT INTO backlog SELECT id FROM runs;",
+), M::up(
+    "-- Format 4 adds fields to the encoded rows: parts' identifiers and peaks, limits' reach and
+    -- results, and what a retest has taken over and found. Earlier rows read as they are.",
 )];
 
 pub const MIGRATIONS: Migrations = Migrations::from_slice(STEPS);

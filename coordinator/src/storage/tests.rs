@@ -225,10 +225,10 @@ fn a_flipped_bit_is_never_read_as_a_result_and_seldom_costs_more_than_its_row() 
     let state = tempfile::tempdir().unwrap();
     let (mut writer, _, run) = open_with_a_run(state.path(), 24);
     let cells = (0..20).flat_map(|a| (0..24).map(move |b| Change::Cells(measured(a, b))));
-    let verdict = Change::Verdict(fleetmark_proto::v1::Verdict {
+    let verdict = Change::Verdict(Box::new(fleetmark_proto::v1::Verdict {
         notes: vec!["a note".into()],
         ..Default::default()
-    });
+    }));
     let changes = cells.chain([verdict, Change::State(RunState::Finished, String::new())]);
     writer
         .commit(changes.map(|it| (run.id, it)).collect())

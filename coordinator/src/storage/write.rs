@@ -245,6 +245,7 @@ impl OpenRun {
                     &verdict.encode_to_vec(),
                 )?;
                 self.run.findings = verdict.findings.len() as u32;
+                self.run.unchecked = verdict.unchecked() as u32;
             }
             Change::State(state, reason) => {
                 self.run.set_state(state);

@@ -8,7 +8,7 @@ use crate::{
     support::{Fleet, Process, Sysfs, cells},
 };
 
-fn one_agent(fleet: &Fleet) -> Process {
+pub fn one_agent(fleet: &Fleet) -> Process {
     let agent = Process::start(gpu_agent(fleet, "a").arg("--allow-user-kernels"));
     fleet.wait_until_idle(&["a"]);
     agent

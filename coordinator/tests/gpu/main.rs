@@ -2,6 +2,7 @@
 #![cfg(target_os = "linux")]
 
 mod health;
+mod inventory;
 mod nccl;
 mod stand_ins;
 #[path = "../support/mod.rs"]

@@ -41,6 +41,12 @@ ucs_status_ptr_t ucp_atomic_op_nbx(ucp_ep_h peer, ucp_atomic_op_t opcode, const 
     return REAL(ucp_atomic_op_nbx)(peer, opcode, operand, count, remote, key, &parameters);
 }
 
+/* NVSHMEM frees a flush's request and then polls it. Over TCP, the answer to a peer's atomic can
+   take that request in between, and NVSHMEM then waits for ever. So it gets no request. */
+ucs_status_ptr_t ucp_worker_flush_nbx(ucp_worker_h worker, const ucp_request_param_t *given) {
+    return UCS_STATUS_PTR(ucp_worker_flush(worker));
+}
+
 /* GDRCopy 2.4. The memory is the host's, so its mapping is its own address. */
 
 /* It is also how gdr_info_t starts. */

@@ -55,7 +55,7 @@ fn a_run_in_format_1_is_whole_before_and_after_its_migration() {
     assert_eq!(format(), 1);
     fleet.serve("");
     assert!(read_whole(&|args| fleet.client(args)) == page);
-    assert_eq!(format(), 3);
+    assert_eq!(format(), 4);
 
     fleet.client("delete 1").with_code(0);
     let status = fleet.client("status --format json").with_code(1).json();

@@ -133,8 +133,8 @@ fn a_burn_in_finds_what_shows_only_when_hot_and_is_not_repeated() {
     for said in [
         "heat sink",
         "1.30 times worse",
-        "throttled (thermal)",
-        "max_temperature_c 89",
+        "throttled its clocks (thermal)",
+        "During the burn-in, GPU sim1:2 reached 89",
     ] {
         assert!(summary(&run, "sim1:2").contains(said), "{run:#}");
     }

@@ -4,8 +4,10 @@
 //! then waits in its first exchange for as long as the test likes.
 #![cfg(target_os = "linux")]
 
+mod acceptance;
 mod access;
 mod api;
+mod benchmarks;
 mod damage;
 mod dashboard;
 mod doctor;
@@ -27,6 +29,7 @@ mod pause;
 mod releases;
 mod report;
 mod restarts;
+mod retest;
 mod runs;
 mod simulated;
 mod site;

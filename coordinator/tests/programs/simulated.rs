@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use serde_json::json;
+
 use crate::{
     incomplete,
     support::{Fleet, cells},
@@ -108,4 +110,58 @@ fn a_scan_is_suggested_where_it_saves_much_and_refused_where_it_has_no_sense() {
         let said = dry_run(&format!("4 --scan {flags}")).with_code(2).stderr;
         assert!(said.contains(cause), "{said}");
     }
+}
+
+#[test]
+fn a_brief_run_has_the_coverage_the_verdict_and_the_status_of_the_whole() {
+    let fleet = Fleet::new();
+    let fault = "kind = 'slow', node = 'sim2'";
+    let ran = fleet.simulate(&[fault], "--bench tcp.latency --brief");
+    let brief = ran.with_code(1).stdout;
+    assert_eq!(fleet.with_state("show --brief").with_code(1).stdout, brief);
+    let whole = fleet.with_state("show").stdout;
+    let (coverage, verdict) = brief.split_once("\n\n").unwrap();
+    assert!(
+        coverage.starts_with("Run 1 (SIMULATED) finished"),
+        "{brief}"
+    );
+    assert!(
+        verdict.starts_with("Verdict (SIMULATED): 1 finding"),
+        "{brief}"
+    );
+    assert!(
+        whole.starts_with(coverage) && whole.ends_with(verdict),
+        "{whole}"
+    );
+
+    let brief = fleet
+        .with_state("show --brief --format json")
+        .with_code(1)
+        .json();
+    let mut whole = fleet.with_state("show --format json").json();
+    assert!(brief["notes"].to_string().contains("because of --brief"));
+    (whole["results"], whole["retests"]) = (json!([]), json!([]));
+    whole["notes"] = brief["notes"].clone();
+    assert_eq!(brief, whole);
+}
+
+#[test]
+fn a_slow_fleet_shows_its_share_of_the_peak_and_a_warning_but_does_not_fail() {
+    let fleet = Fleet::new();
+    let file = fleet.scratch().join("fleet.toml");
+    std::fs::write(&file, "nodes = 2\ngpus = 1\nnoise = 0\nslowdown = 2").unwrap();
+    let plan = "--bench memory.h2d --param host=pinned --param size=1GiB";
+    let run = fleet.with_state(&format!("run {plan} --simulate {}", file.display()));
+    let text = Vec::from_iter(run.with_code(0).stdout.split_whitespace()).join(" ");
+    for said in [
+        "Hardware peak: 63.0 GB/s (PCIe 5.0 x16)",
+        "median/peak 26.00 26.00 41%",
+        "far below its hardware's peak in memory.h2d",
+    ] {
+        assert!(text.contains(said), "{said}: {text}");
+    }
+    let run = fleet.with_state("show --format json").json();
+    let peak = &run["results"][0]["peak"];
+    assert_eq!(peak["name"], "PCIe 5.0 x16");
+    assert!((peak["share"].as_f64().unwrap() - 26.0 / 63.0).abs() < 0.001);
 }

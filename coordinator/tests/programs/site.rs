@@ -85,9 +85,9 @@ fn the_last_line_is_the_value_and_anything_else_fails_with_the_end_of_the_output
         (
             "c",
             "echo 7; echo fast",
-            Some("no number; its stdout ends: 7 | fast"),
+            Some("not a number; its stdout ends: 7 | fast"),
         ),
-        ("d", "echo NaN", Some("no number")),
+        ("d", "echo NaN", Some("not a number")),
         ("e", "kill 0", Some("was ended by")),
         (
             "f",
@@ -313,7 +313,7 @@ fn a_bad_file_is_named_and_costs_only_its_own_benchmark() {
             .reason()
             .contains("another scope, unit or direction")
     );
-    assert!(of("site.key", "a").reason().contains("no good file"));
+    assert!(of("site.key", "a").reason().contains("no valid file"));
 }
 
 #[test]
@@ -349,7 +349,7 @@ fn odd_values_and_failures_are_named_with_advice_that_fits_a_command() {
         "",
     );
     for (name, code, said) in [
-        ("fails", 1, "Run it by hand there"),
+        ("fails", 1, "Run its command by hand"),
         ("below", 0, "5 values of zero or less"),
         ("bad", 2, "bad.toml"),
     ] {

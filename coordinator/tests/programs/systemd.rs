@@ -126,7 +126,7 @@ fn lines_for_the_journal_have_a_priority_and_no_time() {
     );
     assert_eq!(command.stderr(journal).status().unwrap().code(), Some(4));
     let log = fs::read_to_string(path).unwrap();
-    assert!(log.starts_with("<6>surveyed this node"), "{log}");
+    assert!(log.starts_with("<6>took this node's inventory"), "{log}");
     assert!(log.contains("\n<3>error: "), "{log}");
     assert!(log.lines().all(|line| line.starts_with('<')), "{log}");
 

@@ -88,8 +88,8 @@ fn a_node_whose_workers_hang_is_set_aside_after_three_partners() {
             .count()
     };
     let (hung, spared) = (
-        with("timeout", "sick did not reach the barrier"),
-        with("skipped", "sick was set aside"),
+        with("timeout", "sick was not ready to start"),
+        with("skipped", "sick was not measured further"),
     );
     // A fourth is tried if one of the three has not yet measured anything itself.
     assert!((6..=8).contains(&hung) && hung + spared == 12, "{cells:#?}");

@@ -174,9 +174,15 @@ impl Fleet {
     /// Runs a plan on six simulated nodes of four GPUs, with these faults.
     #[track_caller]
     pub fn simulate(&self, faults: &[&str], plan: &str) -> Exit {
+        self.simulate_on("nodes = 6", faults, plan)
+    }
+
+    /// `fleet` has the other keys of a fleet file.
+    #[track_caller]
+    pub fn simulate_on(&self, fleet: &str, faults: &[&str], plan: &str) -> Exit {
         let file = self.scratch().join("fleet.toml");
         let faults = Vec::from_iter(faults.iter().map(|it| format!("{{ {it} }}"))).join(", ");
-        fs::write(&file, format!("nodes = 6\nfault = [{faults}]")).unwrap();
+        fs::write(&file, format!("{fleet}\nfault = [{faults}]")).unwrap();
         self.with_state(&format!("run --simulate {} {plan}", file.display()))
     }
 

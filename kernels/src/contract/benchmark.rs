@@ -36,6 +36,8 @@ pub struct Benchmark {
     pub is_burn_in: bool,
     /// It runs a command that the node's owner has defined.
     pub from_site: bool,
+    /// For a bandwidth, unless no one piece of hardware sets its limit.
+    pub bottleneck: Option<Bottleneck>,
 }
 
 /// Each is a base for a description, which adds at least its name, summary and parameters.
@@ -57,6 +59,7 @@ impl Benchmark {
             on_nic: false,
             is_burn_in: false,
             from_site: false,
+            bottleneck: None,
         }
     }
 
@@ -82,6 +85,43 @@ pub enum Quantity {
     Latency,
     Bandwidth,
     Other,
+}
+
+/// The hardware whose peak a bandwidth should come close to, and when.
+#[derive(Clone, Copy, Debug)]
+pub struct Bottleneck {
+    pub hardware: Hardware,
+    /// With a smaller size, the value shows latency or a cache.
+    pub min_size: u64,
+    /// It holds only for these values of a parameter.
+    pub only_with: Option<Sweep>,
+}
+
+impl Bottleneck {
+    pub(crate) const fn new(hardware: Hardware, min_size: u64) -> Self {
+        Self {
+            hardware,
+            min_size,
+            only_with: None,
+        }
+    }
+
+    /// From a size that is twice the largest L2 cache.
+    pub(crate) const fn in_gpu(hardware: Hardware) -> Self {
+        Self::new(hardware, 256 << 20)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hardware {
+    /// A GPU's memory. The value counts bytes read and bytes written.
+    GpuMemory,
+    /// The same, but the value counts a copied byte once.
+    GpuMemoryCopy,
+    /// One direction of a GPU's link to its host.
+    Pcie,
+    /// One direction of what joins the two endpoints: NVLink or their NICs.
+    Link,
 }
 
 /// A parameter's name, and some of its values.

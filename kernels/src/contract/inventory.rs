@@ -64,6 +64,23 @@ pub struct Gpu {
     pub near_cpus: Vec<usize>,
     pub mig: bool,
     pub pcie: Option<PcieLink>,
+    pub board: Board,
+}
+
+/// The card or module that a GPU or a MIG slice is on. `None` is what could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Board {
+    pub serial: Option<String>,
+    pub part_number: Option<String>,
+    /// Such as `module 3` on a baseboard, or the name of its PCI slot.
+    pub slot: Option<String>,
+    pub vbios: Option<String>,
+    pub max_memory_clock_mhz: Option<u32>,
+    pub memory_bus_bits: Option<u32>,
+    /// Those of its NVLinks that lead to an NVSwitch.
+    pub nvswitch_links: Option<u32>,
+    /// The signalling rate of one link in one direction.
+    pub nvlink_megabytes_per_second: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,14 +105,25 @@ pub struct Nic {
     pub errors: u64,
     /// A bridge, a bond or the like, with no port of its own.
     pub is_virtual: bool,
+    pub adapter: Adapter,
+}
+
+/// The card that a NIC is on. `None` is what could not be read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Adapter {
+    pub pci_address: Option<String>,
+    pub guid: Option<String>,
+    pub firmware: Option<String>,
+    /// The name of its PCI slot.
+    pub slot: Option<String>,
+    pub pcie: Option<PcieLink>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RdmaPort {
     /// Such as `mlx5_0:1`.
     pub name: String,
-    pub pci_address: Option<String>,
-    pub guid: Option<String>,
+    pub adapter: Adapter,
     /// That of the GPU which it serves.
     pub gpu_address: Option<String>,
 }

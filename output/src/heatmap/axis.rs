@@ -74,6 +74,19 @@ impl Axis {
         }
     }
 
+    /// A block for every node, however many there are.
+    pub fn of_nodes(layout: &Layout, benchmark: &Benchmark) -> Self {
+        Self {
+            starts: Vec::from_iter(0..=layout.nodes.len()),
+            part: if benchmark.on_nic { "NIC" } else { "GPU" },
+            per_gpu: false,
+            merges_gpus: benchmark.on_gpu || benchmark.on_nic,
+            merges_nodes: false,
+            block_size: 1,
+            labels: Vec::from_iter(layout.nodes.iter().map(|it| it.name.clone())),
+        }
+    }
+
     /// The number of blocks.
     pub fn len(&self) -> usize {
         self.labels.len()

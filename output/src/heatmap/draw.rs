@@ -147,6 +147,7 @@ impl Heatmap<'_> {
             self.write_keys(out, gaps.filter(is_drawn))?;
         }
         let mut sentences = vec![self.describe_axes()];
+        sentences.extend(self.describe_noise(typicals));
         sentences.extend(self.describe_typicals(typicals));
         if numbers && !colour && squares.iter().any(|square| square.shade().is_slow()) {
             sentences.push("* is at least 1.15x worse than typical.".into());

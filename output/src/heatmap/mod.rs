@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use fleetmark_proto::v1::{Benchmark, Status};
 use fleetmark_results::{
     Cell, Path, Reach, Trip,
-    baseline::{Tier, Typicals, times_worse},
+    baseline::{Expected, Tier, Typicals},
     outcome, specs, words,
 };
 
@@ -53,7 +53,7 @@ fn spec_bit(spec: usize) -> u64 {
 /// What a block shows.
 #[derive(Clone, Copy, Default)]
 pub struct Square {
-    /// Its worst value, and how many times worse than typical that is.
+    /// Its worst value, and how many times worse than typical that is shown.
     pub value: Option<(f32, f32)>,
     /// Beside a value, only a fault is worth showing.
     pub gap: Option<Status>,
@@ -72,12 +72,21 @@ impl Square {
 
 impl<'a> Heatmap<'a> {
     pub fn new(screen: Screen, data: &'a RunData, specs: Vec<usize>) -> Self {
-        let benchmark = &data.specs[specs[0]].benchmark;
-        let axis = Axis::new(screen, &data.layout, benchmark);
+        let axis = Axis::new(screen, &data.layout, &data.specs[specs[0]].benchmark);
+        Self::on(axis, screen, data, specs)
+    }
+
+    /// With a square for every pair of nodes, for an export that no screen limits.
+    pub fn by_node(data: &'a RunData, spec: usize) -> Self {
+        let axis = Axis::of_nodes(&data.layout, &data.specs[spec].benchmark);
+        Self::on(axis, Screen::PLAIN, data, vec![spec])
+    }
+
+    fn on(axis: Axis, screen: Screen, data: &'a RunData, specs: Vec<usize>) -> Self {
         Self {
             screen,
             data,
-            benchmark,
+            benchmark: &data.specs[specs[0]].benchmark,
             shown: None,
             measured: vec![false; specs.len()],
             blocks: vec![Block::default(); axis.len().pow(2)],
@@ -153,9 +162,8 @@ impl<'a> Heatmap<'a> {
         let spec = self.specs[self.shown.unwrap_or(0)];
         for (path, values) in &self.values {
             for &(trip, value) in values {
-                let typical = typicals.get(spec, trip, path);
-                let factor =
-                    typical.map_or(1.0, |it| times_worse(self.benchmark.better(), value, it));
+                let expected = typicals.expected(spec, trip, path);
+                let factor = expected.map_or(1.0, |it| it.factor(self.benchmark.better(), value));
                 let worst = &mut squares[self.block_of(trip).unwrap_or(0)].value;
                 if worst.is_none_or(|(_, known)| factor > known) {
                     *worst = Some((value, factor));
@@ -184,6 +192,19 @@ impl<'a> Heatmap<'a> {
             size => format!("{size} x {size} {slots}s"),
         };
         format!("From row to column; a square is the worst of {merged}.")
+    }
+
+    /// What is drawn as typical, if noise makes that more than the scale says.
+    pub fn describe_noise(&self, typicals: &Typicals) -> Option<String> {
+        let spec = self.specs[self.shown?];
+        let margin =
+            (typicals.margin(spec, Reach::Network)).max(typicals.margin(spec, Reach::InNode));
+        (margin > Expected::NEGLIGIBLE + 0.01).then(|| {
+            let factor = margin.exp();
+            format!(
+                "Noise here reaches {factor:.2}x, so a lone cell within that is drawn as typical."
+            )
+        })
     }
 
     /// Such as "Typical: 9.00 us between nodes and 2.00 us inside one."

@@ -1,5 +1,5 @@
 //! The heatmap's scale: fixed ratios to the typical value, so that a colour means the same in every run,
-//! a 1% spread is one colour, and an outlier changes no colour but its own.
+//! and an outlier changes no colour but its own. The baseline has taken noise out of a ratio.
 
 use anstyle::{Ansi256Color, Color, Style};
 use fleetmark_proto::v1::Status;

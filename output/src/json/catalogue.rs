@@ -28,6 +28,29 @@ pub struct Benchmark {
     pub parameters: Vec<Parameter>,
     /// `latency`, `bandwidth` or `other`. Null in a run of the first release.
     pub quantity: Option<String>,
+    /// Null unless it is a bandwidth whose limit one piece of hardware sets.
+    pub bottleneck: Option<Bottleneck>,
+}
+
+/// The hardware whose peak a bandwidth should come close to, and when.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Bottleneck {
+    /// `gpu-memory`, `gpu-memory-copy`, `pcie` or `link`.
+    pub hardware: String,
+    /// With a smaller size, the value shows latency or a cache.
+    pub min_size: u64,
+    /// If set, it holds only for these values of this parameter.
+    pub only_with: Option<(String, Vec<String>)>,
+}
+
+impl From<v1::Bottleneck> for Bottleneck {
+    fn from(bottleneck: v1::Bottleneck) -> Self {
+        Self {
+            hardware: word(bottleneck.hardware().as_str_name(), "HARDWARE_"),
+            min_size: bottleneck.min_size,
+            only_with: bottleneck.only_with.map(|it| (it.name, it.values)),
+        }
+    }
 }
 
 impl From<&v1::Benchmark> for Benchmark {
@@ -45,6 +68,7 @@ impl From<&v1::Benchmark> for Benchmark {
             parameters: benchmark.parameters.iter().map(Parameter::from).collect(),
             quantity: (benchmark.quantity() != v1::Quantity::Unspecified)
                 .then(|| word(benchmark.quantity().as_str_name(), "QUANTITY_")),
+            bottleneck: benchmark.bottleneck.clone().map(Bottleneck::from),
         }
     }
 }

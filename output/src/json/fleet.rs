@@ -90,6 +90,7 @@ pub struct RdmaPort {
     pub name: String,
     pub pci_address: Option<String>,
     pub guid: Option<String>,
+    pub firmware: Option<String>,
     /// The GPU that it serves.
     pub gpu: Option<u32>,
 }
@@ -100,6 +101,7 @@ impl From<&v1::Inventory> for Inventory {
             name: it.name,
             pci_address: present(it.pci_address),
             guid: present(it.guid),
+            firmware: present(it.firmware),
             gpu: it.gpu,
         };
         Self {
@@ -117,7 +119,31 @@ impl From<&v1::Inventory> for Inventory {
     }
 }
 
-/// A GPU, or a MIG slice of one.
+impl From<Inventory> for v1::Inventory {
+    fn from(inventory: Inventory) -> Self {
+        let port = |it: RdmaPort| v1::RdmaPort {
+            name: it.name,
+            pci_address: it.pci_address.unwrap_or_default(),
+            guid: it.guid.unwrap_or_default(),
+            firmware: it.firmware.unwrap_or_default(),
+            gpu: it.gpu,
+        };
+        Self {
+            rdma_ports: inventory.rdma_ports.into_iter().map(port).collect(),
+            hostname: inventory.hostname,
+            boot_id: inventory.boot_id,
+            cpu_model: inventory.cpu_model,
+            cpus: inventory.cpus,
+            numa_nodes: inventory.numa_nodes,
+            memory_bytes: inventory.memory_bytes,
+            gpus: inventory.gpus.into_iter().map(Into::into).collect(),
+            nics: inventory.nics.into_iter().map(Into::into).collect(),
+            versions: inventory.versions,
+        }
+    }
+}
+
+/// A GPU, or a MIG slice of one. Null is what could not be read.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Gpu {
     pub uuid: String,
@@ -127,6 +153,18 @@ pub struct Gpu {
     pub numa_node: Option<u32>,
     pub mig: bool,
     pub pcie: Option<PcieLink>,
+    /// As on the board's label. From here on, a MIG slice has its GPU's values.
+    pub serial: Option<String>,
+    pub board_part_number: Option<String>,
+    /// Its place on a baseboard, such as `module 3`, or the name of its PCI slot, such as `4`.
+    pub slot: Option<String>,
+    pub vbios: Option<String>,
+    pub max_memory_clock_mhz: Option<u32>,
+    pub memory_bus_bits: Option<u32>,
+    /// Those of its NVLinks that lead to an NVSwitch.
+    pub nvswitch_links: Option<u32>,
+    /// The signalling rate of one link in one direction.
+    pub nvlink_megabytes_per_second: Option<u32>,
 }
 
 impl From<&v1::Gpu> for Gpu {
@@ -139,6 +177,36 @@ impl From<&v1::Gpu> for Gpu {
             numa_node: gpu.numa_node,
             mig: gpu.mig,
             pcie: gpu.pcie.map(PcieLink::from),
+            serial: present(&gpu.serial),
+            board_part_number: present(&gpu.board_part_number),
+            slot: present(&gpu.slot),
+            vbios: present(&gpu.vbios),
+            max_memory_clock_mhz: gpu.max_memory_clock_mhz,
+            memory_bus_bits: gpu.memory_bus_bits,
+            nvswitch_links: gpu.nvswitch_links,
+            nvlink_megabytes_per_second: gpu.nvlink_megabytes_per_second,
+        }
+    }
+}
+
+impl From<Gpu> for v1::Gpu {
+    fn from(gpu: Gpu) -> Self {
+        Self {
+            uuid: gpu.uuid,
+            pci_address: gpu.pci_address,
+            model: gpu.model,
+            memory_bytes: gpu.memory_bytes,
+            numa_node: gpu.numa_node,
+            mig: gpu.mig,
+            pcie: gpu.pcie.map(Into::into),
+            serial: gpu.serial.unwrap_or_default(),
+            board_part_number: gpu.board_part_number.unwrap_or_default(),
+            slot: gpu.slot.unwrap_or_default(),
+            vbios: gpu.vbios.unwrap_or_default(),
+            max_memory_clock_mhz: gpu.max_memory_clock_mhz,
+            memory_bus_bits: gpu.memory_bus_bits,
+            nvswitch_links: gpu.nvswitch_links,
+            nvlink_megabytes_per_second: gpu.nvlink_megabytes_per_second,
         }
     }
 }
@@ -154,6 +222,17 @@ pub struct PcieLink {
 
 impl From<v1::PcieLink> for PcieLink {
     fn from(link: v1::PcieLink) -> Self {
+        Self {
+            generation: link.generation,
+            max_generation: link.max_generation,
+            width: link.width,
+            max_width: link.max_width,
+        }
+    }
+}
+
+impl From<PcieLink> for v1::PcieLink {
+    fn from(link: PcieLink) -> Self {
         Self {
             generation: link.generation,
             max_generation: link.max_generation,
@@ -207,6 +286,13 @@ pub struct Nic {
     /// A bridge, a bond or the like.
     #[serde(default)]
     pub is_virtual: bool,
+    /// The rest describe its adapter, and are null if they could not be read.
+    pub pci_address: Option<String>,
+    pub guid: Option<String>,
+    pub firmware: Option<String>,
+    /// The name of its PCI slot.
+    pub slot: Option<String>,
+    pub pcie: Option<PcieLink>,
 }
 
 impl From<&v1::Nic> for Nic {
@@ -221,6 +307,32 @@ impl From<&v1::Nic> for Nic {
             errors: nic.errors,
             new_errors: nic.new_errors,
             is_virtual: nic.is_virtual,
+            pci_address: present(&nic.pci_address),
+            guid: present(&nic.guid),
+            firmware: present(&nic.firmware),
+            slot: present(&nic.slot),
+            pcie: nic.pcie.map(PcieLink::from),
+        }
+    }
+}
+
+impl From<Nic> for v1::Nic {
+    fn from(nic: Nic) -> Self {
+        Self {
+            name: nic.name,
+            rdma: nic.rdma,
+            up: nic.up,
+            gigabits_per_second: nic.gigabits_per_second,
+            numa_node: nic.numa_node,
+            addresses: nic.addresses,
+            errors: nic.errors,
+            new_errors: nic.new_errors,
+            is_virtual: nic.is_virtual,
+            pci_address: nic.pci_address.unwrap_or_default(),
+            guid: nic.guid.unwrap_or_default(),
+            firmware: nic.firmware.unwrap_or_default(),
+            slot: nic.slot.unwrap_or_default(),
+            pcie: nic.pcie.map(Into::into),
         }
     }
 }

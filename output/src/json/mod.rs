@@ -8,12 +8,13 @@ mod read;
 mod results;
 #[cfg(test)]
 pub(super) mod schema;
+mod sign_off;
 
 use std::io::{self, Write};
 
 use anyhow::Result;
 use fleetmark_proto::v1;
-use fleetmark_results::words::word;
+use fleetmark_results::{peak::Peaks, words::word};
 use serde::Serialize;
 
 pub use self::{
@@ -80,8 +81,17 @@ pub fn write_run(out: &mut dyn Write, data: &RunData) -> Result<()> {
         benchmark: "unknown".into(),
         ..Spec::default()
     };
+    let peaks = Peaks::new(layout);
+    let share = |result: &v1::CellResult| {
+        let has_peak = peaks.applies_to(result.spec as usize);
+        let cell = has_peak.then(|| data.site.cell(result.clone()))?.ok()?;
+        peaks.share(&data.site, &cell)
+    };
     let cell = |result: v1::CellResult| match known.get(result.spec as usize) {
-        Some((spec, unit)) => Cell::new(spec, unit, result),
+        Some((spec, unit)) => Cell {
+            peak: share(&result).map(Into::into),
+            ..Cell::new(spec, unit, result)
+        },
         None => Cell::new(&unknown, "", result),
     };
     let benchmarks = layout.benchmarks.iter().map(Benchmark::from);
@@ -97,6 +107,8 @@ pub fn write_run(out: &mut dyn Write, data: &RunData) -> Result<()> {
             "findings",
             data.findings().iter().map(Finding::from).map(Ok),
         )?
+        .field("acceptance", &sign_off::Acceptance::of(data))?
+        .field("follow_up", &sign_off::FollowUp::of(data))?
         .list("events", events.map(Events::from).map(Ok))?
         .list("nodes", layout.nodes.iter().map(Node::from).map(Ok))?
         .list("benchmarks", benchmarks.map(Ok))?

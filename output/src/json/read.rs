@@ -5,8 +5,7 @@ use serde_json::Value;
 
 use super::{
     Benchmark, Node, Stats,
-    catalogue::Parameter,
-    fleet::{Gpu, RdmaPort},
+    catalogue::{Bottleneck, Parameter},
 };
 
 /// The inverse of `word`.
@@ -49,38 +48,31 @@ impl From<Benchmark> for v1::Benchmark {
             scope: scope.unwrap_or_default().into(),
             on_gpu: benchmark.on_gpu,
             on_nic: benchmark.on_nic,
+            bottleneck: benchmark.bottleneck.map(Into::into),
             parameters: benchmark.parameters.into_iter().map(parameter).collect(),
             ..Self::default()
         }
     }
 }
 
+impl From<Bottleneck> for v1::Bottleneck {
+    fn from(bottleneck: Bottleneck) -> Self {
+        let hardware = v1::Hardware::from_str_name(&wire_name(&bottleneck.hardware, "HARDWARE_"));
+        Self {
+            hardware: hardware.unwrap_or_default().into(),
+            min_size: bottleneck.min_size,
+            only_with: (bottleneck.only_with).map(|(name, values)| v1::Sweep { name, values }),
+        }
+    }
+}
+
 impl From<Node> for v1::Node {
     fn from(node: Node) -> Self {
-        let gpu = |gpu: Gpu| v1::Gpu {
-            pci_address: gpu.pci_address,
-            model: gpu.model,
-            memory_bytes: gpu.memory_bytes,
-            mig: gpu.mig,
-            ..v1::Gpu::default()
-        };
-        let port = |it: RdmaPort| v1::RdmaPort {
-            name: it.name,
-            gpu: it.gpu,
-            guid: it.guid.unwrap_or_default(),
-            pci_address: it.pci_address.unwrap_or_default(),
-        };
         Self {
             name: node.name,
             topology: node.topology.unwrap_or_default(),
             leaves: node.leaves,
-            inventory: node.inventory.map(|inventory| v1::Inventory {
-                boot_id: inventory.boot_id,
-                cpu_model: inventory.cpu_model,
-                gpus: inventory.gpus.into_iter().map(gpu).collect(),
-                rdma_ports: inventory.rdma_ports.into_iter().map(port).collect(),
-                ..v1::Inventory::default()
-            }),
+            inventory: node.inventory.map(Into::into),
             ..Self::default()
         }
     }

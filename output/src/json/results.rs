@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use fleetmark_proto::v1;
-use fleetmark_results::{outcome, words};
+use fleetmark_results::{outcome, peak::Share, words};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -121,6 +121,29 @@ pub struct Cell {
     pub fell_back: bool,
     /// The PEs of the scan's world that it was measured in. Null for a job of its own.
     pub world_size: Option<u32>,
+    /// Null unless it is a bandwidth that had hardware with a known peak to itself.
+    pub peak: Option<Peak>,
+}
+
+/// The most that a cell's hardware can carry.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Peak {
+    /// Such as `PCIe 5.0 x16`.
+    pub name: String,
+    /// In the cell's unit.
+    pub value: f32,
+    /// How much of it the cell reached, from 0 to 1.
+    pub share: f32,
+}
+
+impl From<Share> for Peak {
+    fn from(Share { peak, fraction }: Share) -> Self {
+        Self {
+            name: peak.name(),
+            value: peak.gigabytes_per_second(),
+            share: fraction,
+        }
+    }
 }
 
 /// Endpoints that a group was measured without, all for the same reason.
@@ -179,6 +202,7 @@ impl Cell {
             nics: measurement.nics,
             fell_back: measurement.fell_back,
             world_size: Some(measurement.world_size).filter(|&size| size > 0),
+            peak: None,
         }
     }
 }

@@ -3,7 +3,7 @@
 use schemars::{JsonSchema, generate::SchemaSettings};
 use serde_json::Value;
 
-use super::{Benchmark, Cell, Events, FORMAT_VERSION, Finding, Node, Run};
+use super::{Benchmark, Cell, Events, FORMAT_VERSION, Finding, Node, Run, sign_off};
 use crate::profile::KernelTable;
 
 /// A run with its results. Fields and words may be added within a format version.
@@ -17,6 +17,10 @@ struct Document<'a> {
     notes: Vec<String>,
     /// The worst first.
     findings: Vec<Finding>,
+    /// Null unless the plan has limits.
+    acceptance: Option<sign_off::Acceptance>,
+    /// Null unless the run is a retest.
+    follow_up: Option<sign_off::FollowUp>,
     /// Empty until the run has ended.
     events: Vec<Events>,
     nodes: Vec<Node>,
@@ -30,8 +34,22 @@ struct Document<'a> {
 }
 
 /// Fields that the first release did not write. Its exports are valid too.
-const ADDED: [(&str, &str); 15] = [
+const ADDED: &[(&str, &str)] = &[
     ("Inventory", "rdma_ports"),
+    ("Gpu", "serial"),
+    ("Gpu", "board_part_number"),
+    ("Gpu", "slot"),
+    ("Gpu", "vbios"),
+    ("Gpu", "max_memory_clock_mhz"),
+    ("Gpu", "memory_bus_bits"),
+    ("Gpu", "nvswitch_links"),
+    ("Gpu", "nvlink_megabytes_per_second"),
+    ("Nic", "pci_address"),
+    ("Nic", "guid"),
+    ("Nic", "firmware"),
+    ("Nic", "slot"),
+    ("Nic", "pcie"),
+    ("RdmaPort", "firmware"),
     ("Benchmark", "on_nic"),
     ("Node", "leaves"),
     ("Nic", "new_errors"),
@@ -43,8 +61,10 @@ const ADDED: [(&str, &str); 15] = [
     ("Cell", "nics"),
     ("Cell", "fell_back"),
     ("Cell", "world_size"),
+    ("Cell", "peak"),
     ("Coverage", "partial"),
     ("Benchmark", "quantity"),
+    ("Benchmark", "bottleneck"),
     ("Parameter", "role"),
 ];
 
@@ -52,12 +72,16 @@ pub fn of_run() -> Value {
     let settings = SchemaSettings::draft2020_12().for_serialize();
     let generator = settings.into_generator();
     let mut schema = generator.into_root_schema_for::<Document>().to_value();
-    for (object, field) in ADDED {
+    for &(object, field) in ADDED {
         let required = schema["$defs"][object]["required"].as_array_mut();
         required.unwrap().retain(|name| name != field);
     }
     let required = schema["required"].as_array_mut();
-    required.unwrap().retain(|name| name != "events");
+    required.unwrap().retain(|name| {
+        ["events", "acceptance", "follow_up"]
+            .iter()
+            .all(|added| name != added)
+    });
     schema
 }
 

@@ -21,10 +21,7 @@ const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█']
 
 /// To the minute.
 fn time(unix_ms: u64) -> String {
-    let written = words::time(unix_ms).map(|it| humantime::format_rfc3339_seconds(it).to_string());
-    written.map_or("never".into(), |it| {
-        format!("{} {} UTC", &it[..10], &it[11..16])
-    })
+    words::date(unix_ms).unwrap_or("never".into())
 }
 
 fn marked(title: &str, is_simulated: bool) -> String {
@@ -66,7 +63,7 @@ pub fn status(
         let all = counted(status.nodes.len() as u64, "node");
         writeln!(
             out,
-            "\nMeasured lately: {} of {all}. Last measured: {}.",
+            "\nMeasured recently: {} of {all}. Last measured: {}.",
             fresh.len(),
             time(latest)
         )?;
@@ -129,7 +126,7 @@ fn dates(part: &PartStatus) -> String {
             part.reason
         ),
         _ if part.runs > 1 => format!(
-            "{first} {} runs have, and the last was run {}.",
+            "{first} It has been found by {} runs, most recently run {}.",
             part.runs, part.last_run
         ),
         _ => first,
@@ -234,7 +231,7 @@ fn percent(value: f32, against: f32) -> String {
 
 fn change(change: &InventoryChange) -> String {
     clean(&format!(
-        "{} was {}, is {}",
+        "{} changed from {} to {}",
         change.component, change.before, change.after
     ))
 }

@@ -20,6 +20,8 @@ pub use self::{
 };
 use super::{
     RunData,
+    acceptance::Acceptance,
+    follow_up::FollowUps,
     screen::{BOLD, Screen},
 };
 
@@ -45,11 +47,7 @@ pub fn write(out: &mut dyn Write, screen: Screen, data: &RunData) -> anyhow::Res
         remarks.add(cell);
     })?;
 
-    write_heading(out, screen, &data.run)?;
-    let names = data.layout.nodes.iter().map(|node| node.name.as_str());
-    let nodes = words::counted(names.len() as u64, "node");
-    screen.paragraph(out, 0, &format!("{nodes}: {}", words::nodes(names)))?;
-    write_notes(out, screen, &data.layout)?;
+    write_coverage(out, screen, data)?;
     for section in &sections {
         section.write(out, &typicals)?;
     }
@@ -61,9 +59,43 @@ pub fn write(out: &mut dyn Write, screen: Screen, data: &RunData) -> anyhow::Res
     remarks.left_out.write(out, screen, "Left out of groups")?;
     remarks.warnings.write(out, screen, "Warnings")?;
     // Last, where a terminal leaves it in sight.
-    if let Some(verdict) = &data.verdict {
+    write_verdict(out, screen, data)
+}
+
+/// The start and the end of a summary. It reads no cells.
+pub fn write_brief(out: &mut dyn Write, screen: Screen, data: &RunData) -> anyhow::Result<()> {
+    write_coverage(out, screen, data)?;
+    write_verdict(out, screen, data)
+}
+
+fn write_coverage(out: &mut dyn Write, screen: Screen, data: &RunData) -> io::Result<()> {
+    write_heading(out, screen, &data.run)?;
+    let names = data.layout.nodes.iter().map(|node| node.name.as_str());
+    let nodes = words::counted(names.len() as u64, "node");
+    screen.paragraph(out, 0, &format!("{nodes}: {}", words::nodes(names)))?;
+    write_notes(out, screen, &data.layout)
+}
+
+fn write_verdict(out: &mut dyn Write, screen: Screen, data: &RunData) -> anyhow::Result<()> {
+    let Some(verdict) = &data.verdict else {
+        return Ok(());
+    };
+    if let Some(follow_ups) = FollowUps::of(data) {
         writeln!(out)?;
-        super::verdict::write(out, screen, verdict, Some(&data.run))?;
+        follow_ups.write(out, screen, data)?;
+    }
+    writeln!(out)?;
+    super::verdict::write(out, screen, verdict, Some(&data.run))?;
+    if !verdict.findings.is_empty() {
+        let next = format!(
+            "After the repairs, check them with `coordinator submit --retest {}`, or give that flag to `coordinator run`.",
+            data.run.id
+        );
+        screen.paragraph(out, 2, &next)?;
+    }
+    if let Some(acceptance) = Acceptance::of(data) {
+        writeln!(out)?;
+        acceptance.write(out, screen, &data.run)?;
     }
     Ok(())
 }
@@ -110,7 +142,11 @@ pub fn write_notes(out: &mut dyn Write, screen: Screen, layout: &Layout) -> io::
     if !absent.is_empty() {
         screen.paragraph(out, 0, &format!("Absent: {}", words::nodes(absent)))?;
     }
-    let mut notes = layout.notes.iter();
+    if let Some(kept) = words::kept_cells(layout) {
+        screen.paragraph(out, 0, &kept)?;
+    }
+    // The absent nodes are named above.
+    let mut notes = (layout.notes.iter()).filter(|it| !it.contains(words::NOT_CONNECTED));
     notes.try_for_each(|note| screen.paragraph(out, 0, &format!("Note: {}", clean(note))))
 }
 

@@ -3,7 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use fleetmark_proto::v1::{Better, Status};
-use fleetmark_results::{Cell, Place, Reach, Trip, spread::Spread, words};
+use fleetmark_results::{
+    Cell, Place, Reach, Trip,
+    peak::{Peak, Share},
+    spread::Spread,
+    words,
+};
 
 /// A local benchmark on more endpoints than this is shown as a spread.
 pub const MAX_SIDE_BY_SIDE: usize = 16;
@@ -20,6 +25,9 @@ pub struct Row {
     /// The cells that have one endpoint, as long as they are few.
     pub locals: Vec<(Place, Status, Option<f32>)>,
     pub metrics: BTreeMap<String, Spread>,
+    /// The values as shares of their hardware's peak, and the first few of those peaks.
+    pub shares: Spread,
+    pub peaks: BTreeSet<Peak>,
     paths: Names,
     largest_world: u32,
     timers: Names,
@@ -27,7 +35,7 @@ pub struct Row {
 }
 
 impl Row {
-    pub fn add(&mut self, better: Better, cell: &Cell) {
+    pub fn add(&mut self, better: Better, cell: &Cell, share: Option<Share>) {
         let measurement = &cell.measurement;
         self.ended += 1;
         if cell.reach() == Reach::Local && self.locals.len() <= MAX_SIDE_BY_SIDE {
@@ -38,6 +46,12 @@ impl Row {
             return;
         };
         self.values.add(value);
+        if let Some(share) = share {
+            self.shares.add(share.fraction);
+            if self.peaks.len() < NAMES_KEPT {
+                self.peaks.insert(share.peak);
+            }
+        }
         self.shared += u64::from(cell.shared);
         match measurement.atomics_by.as_str() {
             "nic" => self

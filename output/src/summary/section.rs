@@ -10,6 +10,7 @@ use fleetmark_proto::v1::{Benchmark, Scope, Spec};
 use fleetmark_results::{
     Cell, Place, Reach,
     baseline::Typicals,
+    peak::{self, Peaks},
     specs,
     spread::Spread,
     words::{self, SIMULATED, clean},
@@ -31,6 +32,7 @@ pub struct Section<'a> {
     data: &'a RunData<'a>,
     benchmark: &'a Benchmark,
     specs: Vec<&'a Spec>,
+    peaks: Peaks,
     /// By whether the cells are inside a node, and then by spec. NVLink and the network have no
     /// median in common.
     rows: BTreeMap<(bool, usize), Row>,
@@ -58,6 +60,7 @@ impl<'a> Section<'a> {
             heatmap: matches!(benchmark.scope(), Scope::Pair | Scope::PairInNode)
                 .then(|| Heatmap::new(screen, data, numbers)),
             rows: BTreeMap::new(),
+            peaks: Peaks::new(&data.layout),
             benchmark,
             specs,
             varying,
@@ -67,7 +70,8 @@ impl<'a> Section<'a> {
 
     pub fn add(&mut self, spec: usize, cell: &Cell) {
         let row = self.rows.entry((cell.reach() == Reach::InNode, spec));
-        row.or_default().add(self.benchmark.better(), cell);
+        let share = self.peaks.share(&self.data.site, cell);
+        row.or_default().add(self.benchmark.better(), cell, share);
         if let Some(heatmap) = &mut self.heatmap {
             heatmap.add(spec, cell);
         }
@@ -164,9 +168,28 @@ impl<'a> Section<'a> {
             path.map(|path| format!("Path: {path}")),
             timer.map(|timer| format!("Timer: {timer}")),
             shared.map(|_| "Shared: several agents use one GPU".into()),
+            self.describe_peaks(),
         ];
         let mut facts = facts.iter().flatten().filter(|fact| !fact.is_empty());
         facts.try_for_each(|fact| self.screen.paragraph(out, INDENT, fact))
+    }
+
+    fn describe_peaks(&self) -> Option<String> {
+        let peaks = BTreeSet::from_iter(self.rows.values().flat_map(|row| &row.peaks));
+        let peaks = Vec::from_iter(peaks.into_iter().map(ToString::to_string));
+        (!peaks.is_empty()).then(|| format!("Hardware peak: {}", peaks.join(", ")))
+    }
+
+    /// Each row's median share. The column is left out if no row has one.
+    fn add_shares(&self, table: &mut Table) {
+        let share = |row: &Row| row.shares.median().map_or_else(String::new, peak::percent);
+        let has_several = self.rows.values().any(|row| row.shares.count() > 1);
+        let title = if has_several {
+            "median/peak"
+        } else {
+            "of peak"
+        };
+        table.numbers(title, self.rows.values().map(share));
     }
 
     /// What every measured row says alike, which the title then says once.
@@ -219,6 +242,7 @@ impl<'a> Section<'a> {
             };
             table.numbers("ok", self.rows.values().map(ok));
             add_ranges(table, self.rows.values().map(|row| &row.values));
+            self.add_shares(table);
             let title = if self.heatmap.is_some() {
                 "worst pair"
             } else {
@@ -256,6 +280,7 @@ impl<'a> Section<'a> {
                 let cells = self.rows.values().map(|row| local_value(row, endpoint));
                 table.numbers(&clean(&self.data.site.name(endpoint)), cells);
             }
+            self.add_shares(table);
         });
         (table.width(INDENT) <= self.screen.width).then_some(table)
     }

@@ -75,7 +75,7 @@ fn a_fleets_problems_are_each_told_once() {
         &below_the_table(&agents),
         "
 gpu.a, gpu.b cannot run on n[500-999]
-  See the miss of driver, below.
+  See the failed driver check below.
 
 MISS: driver on n[500-999]
   no driver

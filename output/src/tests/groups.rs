@@ -125,7 +125,7 @@ fn many_groups_give_the_median_groups_row_for_each_number_of_ranks() {
     assert_holds(
         &sample.text(),
         "
-  size  ranks  nodes   ok  time (us)  algbw (GB/s)  busbw (GB/s)    min    max  check       transport           worst group
+  size  ranks  nodes   ok  time (us)  algbw (GB/s)  busbw (GB/s)    min    max  check       transport           slowest group
   1MiB      4      2  3/4      25.00         20.00         40.00  10.00  50.00  WRONG in 1  ib                  4 GPUs of n[03-04]
   1MiB      8      4  1/1      500.0         1.000         2.000  2.000  2.000  ok          socket (fell back)  8 GPUs of n[09-12]
 

@@ -56,7 +56,7 @@ fn a_run_is_written_as_the_contract_says() {
         "from_nic": "mlx5_0", "from_address": "10.0.0.1", "to_nic": null, "to_address": null,
         "metrics": {"device_time_us": 8.5}, "timer": "cupti", "atomics_by": null,
         "members": null, "left_out": [], "algorithm": null, "nics": [], "fell_back": false,
-        "world_size": null, "to_gpu_conditions": null,
+        "world_size": null, "peak": null, "to_gpu_conditions": null,
         "from_gpu_conditions": {
             "sm_clock_mhz": 1980, "memory_clock_mhz": null, "throttle_reasons": ["power-cap"],
             "pcie": null, "numa_node": null, "cpu_numa_nodes": [], "ecc_corrected": null,

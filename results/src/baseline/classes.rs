@@ -1,11 +1,12 @@
 //! Which readings are comparable.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeMap, BTreeSet, HashMap},
     sync::Arc,
 };
 
 use fleetmark_proto::v1::Symptom;
+use serde::Serialize;
 
 use super::{tiers::Tiers, wiring};
 use crate::{
@@ -44,6 +45,41 @@ impl Span {
         closeness: 0,
         same_rail: false,
     };
+}
+
+/// The groups of classes that an output names a typical value for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Tier {
+    Local,
+    /// Under one switch, or on a fabric that shows no tiers.
+    Near,
+    Far,
+    CrossRail,
+    InNode,
+}
+
+impl Tier {
+    /// Where its cells are, among those of the other tiers that a spec has.
+    pub fn place(self, tiers: &BTreeMap<Self, f32>) -> &'static str {
+        let has_levels = tiers.contains_key(&Self::Near) && tiers.contains_key(&Self::Far);
+        match self {
+            Self::Local => "alone",
+            Self::Near if has_levels => "under one switch",
+            Self::Far if has_levels => "across switches",
+            Self::Near | Self::Far => "between nodes",
+            Self::CrossRail => "across rails",
+            Self::InNode => "inside a node",
+        }
+    }
+
+    pub fn reach(self) -> Reach {
+        match self {
+            Self::Local => Reach::Local,
+            Self::InNode => Reach::InNode,
+            Self::Near | Self::Far | Self::CrossRail => Reach::Network,
+        }
+    }
 }
 
 /// What sorts a matrix's readings into classes.
@@ -86,6 +122,16 @@ impl Classes {
             tiers,
             site,
             jitter,
+        }
+    }
+
+    pub(super) fn tier(&self, (from, to): Trip) -> Tier {
+        match Reach::of((from, to)) {
+            Reach::Local => Tier::Local,
+            Reach::InNode => Tier::InNode,
+            _ if self.site.rail(from) != self.site.rail(to) => Tier::CrossRail,
+            _ if self.tiers.closeness((from, to)) == usize::MAX => Tier::Near,
+            _ => Tier::Far,
         }
     }
 

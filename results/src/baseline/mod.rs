@@ -5,7 +5,9 @@
 
 mod classes;
 mod clusters;
+mod coverage;
 mod groups;
+mod noise;
 mod norms;
 mod tiers;
 mod typicals;
@@ -16,10 +18,12 @@ use std::{collections::BTreeSet, sync::Arc};
 use fleetmark_proto::v1::{GpuConditions, Layout, Symptom};
 
 pub use self::{
-    classes::Classes,
+    classes::{Classes, Tier},
+    coverage::PairCoverage,
     groups::{GroupNorm, Shape},
+    noise::{Expected, times_worse},
     norms::Baseline,
-    typicals::{Tier, Typicals, times_worse},
+    typicals::Typicals,
 };
 use crate::{Cell, Place, Reach, Site, matrix::Matrix};
 
@@ -90,6 +94,11 @@ impl Matrices {
         ))
     }
 
+    /// Once all matrices have their classes.
+    pub fn coverage(&self) -> PairCoverage {
+        PairCoverage::of(&self.site, &self.all)
+    }
+
     pub fn into_typicals(mut self, layout: &Layout) -> Typicals {
         let mut typicals = Typicals::default();
         for index in 0..self.all.len() {
@@ -97,6 +106,7 @@ impl Matrices {
             let baseline = Baseline::new(Symptom::Slow, self.classes(index), &self.all[index]);
             typicals.add(&self.all[index], &baseline);
         }
+        typicals.coverage = self.coverage();
         typicals
     }
 }

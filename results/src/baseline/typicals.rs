@@ -2,57 +2,15 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fleetmark_proto::v1::{Better, Symptom};
-use serde::Serialize;
+use fleetmark_proto::v1::Symptom;
 
 use super::{
-    classes::{Class, Classes, Span},
+    classes::{Class, Classes, Span, Tier},
+    coverage::PairCoverage,
+    noise::{self, Expected, SlowEnds},
     norms::Baseline,
 };
 use crate::{Path, Reach, Trip, matrix::Matrix, stats};
-
-/// How many times worse a value is than another.
-pub fn times_worse(better: Better, value: f32, other: f32) -> f32 {
-    match better {
-        Better::Higher => other / value,
-        Better::Lower | Better::Unspecified => value / other,
-    }
-}
-
-/// The groups of classes that an output names a typical value for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Tier {
-    Local,
-    /// Under one switch, or on a fabric that shows no tiers.
-    Near,
-    Far,
-    CrossRail,
-    InNode,
-}
-
-impl Tier {
-    /// Where its cells are, among those of the other tiers that a spec has.
-    pub fn place(self, tiers: &BTreeMap<Self, f32>) -> &'static str {
-        let has_levels = tiers.contains_key(&Self::Near) && tiers.contains_key(&Self::Far);
-        match self {
-            Self::Local => "alone",
-            Self::Near if has_levels => "under one switch",
-            Self::Far if has_levels => "across switches",
-            Self::Near | Self::Far => "between nodes",
-            Self::CrossRail => "across rails",
-            Self::InNode => "inside a node",
-        }
-    }
-
-    pub fn reach(self) -> Reach {
-        match self {
-            Self::Local => Reach::Local,
-            Self::InNode => Reach::InNode,
-            Self::Near | Self::Far | Self::CrossRail => Reach::Network,
-        }
-    }
-}
 
 struct OfSpec {
     classes: Arc<Classes>,
@@ -60,11 +18,18 @@ struct OfSpec {
     by_class: BTreeMap<Class, f32>,
     /// The typical value of its middle cell.
     by_tier: BTreeMap<Tier, f32>,
+    /// By reach, as NVLink is steadier than a network.
+    margins: [f32; 3],
+    slow_ends: Arc<SlowEnds>,
+    coverage: PairCoverage,
 }
 
-/// By spec. Most of a group benchmark's have none.
 #[derive(Default)]
-pub struct Typicals(BTreeMap<usize, OfSpec>);
+pub struct Typicals {
+    /// Most of a group benchmark's have none.
+    by_spec: BTreeMap<usize, OfSpec>,
+    pub coverage: PairCoverage,
+}
 
 impl Typicals {
     /// A spec's typical value is its median over the trips that the baseline finds normal, with
@@ -73,19 +38,25 @@ impl Typicals {
         let (classes, sign) = (&baseline.classes, matrix.sign());
         let mut costs: BTreeMap<u32, BTreeMap<_, Vec<f32>>> = BTreeMap::new();
         let mut sampled: BTreeMap<u32, BTreeMap<_, Vec<Class>>> = BTreeMap::new();
+        let slow_ends = Arc::new(SlowEnds::new(baseline));
+        let mut usual: BTreeMap<_, Vec<(Class, f32)>> = BTreeMap::new();
         for example in matrix.examples.iter().flat_map(BTreeMap::values) {
             let trip = example.reading.trip();
             let excess = baseline.excess(&example.reading).unwrap_or(0.0);
+            let is_usual = !slow_ends.touch(&classes.site, trip, classes.tier(trip));
             for &(spec, path, value) in &example.values {
                 let class = classes.class(trip, path, Symptom::Slow);
                 let key = (class, excess.abs() <= baseline.floor);
                 let costs = costs.entry(spec).or_default().entry(key);
                 costs.or_default().push(sign * value - excess);
-                let sampled = sampled.entry(spec).or_default().entry(tier(classes, trip));
+                let sampled = sampled.entry(spec).or_default().entry(classes.tier(trip));
                 sampled.or_default().push(class);
+                let usual = usual.entry((spec, Reach::of(trip) as usize)).or_default();
+                usual.extend(is_usual.then_some((class, value)));
             }
         }
         let paths = Arc::<[Path]>::from(&matrix.paths[..]);
+        let coverage = PairCoverage::of(&classes.site, [matrix]);
         for &spec in &matrix.specs {
             // The normal trips come last, so the others count only where there is none.
             let median = |((class, _), costs)| Some((class, (sign * stats::median(costs)?).exp()));
@@ -102,13 +73,21 @@ impl Typicals {
                 Some((tier, stats::median(cells.iter().map(|it| by_class[it]))?))
             };
             let by_tier = sampled.remove(&spec).into_iter().flatten();
+            let excess = |(class, value): &(Class, f32)| sign * (value - by_class[class].ln());
+            let margin = |reach| {
+                let sample = usual.get(&(spec, reach)).into_iter().flatten();
+                noise::margin(&Vec::from_iter(sample.map(excess)), matrix.readings.len())
+            };
             let of_spec = OfSpec {
+                margins: [0, 1, 2].map(margin),
+                slow_ends: slow_ends.clone(),
+                coverage,
                 classes: classes.clone(),
                 paths: paths.clone(),
                 by_tier: by_tier.filter_map(middle).collect(),
                 by_class,
             };
-            self.0.insert(spec as usize, of_spec);
+            self.by_spec.insert(spec as usize, of_spec);
         }
     }
 
@@ -119,7 +98,7 @@ impl Typicals {
             paths,
             by_class,
             ..
-        } = self.0.get(&spec)?;
+        } = self.by_spec.get(&spec)?;
         let number = paths.iter().position(|known| known == path)?;
         let is_known = classes.site.has(trip.0) && classes.site.has(trip.1);
         let class = is_known.then(|| classes.class(trip, number as u8, Symptom::Slow))?;
@@ -127,13 +106,36 @@ impl Typicals {
         typical(class.path).or_else(|| path.in_larger_worlds(paths).into_iter().find_map(typical))
     }
 
+    /// As [`get`](Self::get), with what noise explains. Pictures take their colours from this.
+    pub fn expected(&self, spec: usize, trip: Trip, path: &Path) -> Option<Expected> {
+        let typical = self.get(spec, trip, path)?;
+        let OfSpec {
+            classes, slow_ends, ..
+        } = self.by_spec.get(&spec)?;
+        let margin = match slow_ends.touch(&classes.site, trip, classes.tier(trip)) {
+            true => 0.0,
+            false => self.margin(spec, Reach::of(trip)),
+        };
+        Some(Expected { typical, margin })
+    }
+
+    /// The [`Expected::margin`] of a cell between healthy endpoints.
+    pub fn margin(&self, spec: usize, reach: Reach) -> f32 {
+        (self.by_spec.get(&spec)).map_or(0.0, |it| it.margins[reach as usize])
+    }
+
+    /// That of the specs which are analysed together with this one.
+    pub fn coverage_of(&self, spec: usize) -> Option<PairCoverage> {
+        Some(self.by_spec.get(&spec)?.coverage)
+    }
+
     pub fn tier(&self, spec: usize, trip: Trip) -> Tier {
-        (self.0.get(&spec)).map_or(Tier::Local, |it| tier(&it.classes, trip))
+        (self.by_spec.get(&spec)).map_or(Tier::Local, |it| it.classes.tier(trip))
     }
 
     pub fn by_tier(&self, spec: usize) -> &BTreeMap<Tier, f32> {
         static NONE: BTreeMap<Tier, f32> = BTreeMap::new();
-        self.0.get(&spec).map_or(&NONE, |it| &it.by_tier)
+        self.by_spec.get(&spec).map_or(&NONE, |it| &it.by_tier)
     }
 }
 
@@ -154,15 +156,5 @@ fn prefer_usual_paths(by_class: &mut BTreeMap<Class, f32>, paths: &[Path]) {
         if let Some((true, class)) = kind(class) {
             *typical = *by_kind.get(&(false, class)).unwrap_or(typical);
         }
-    }
-}
-
-fn tier(classes: &Classes, (from, to): Trip) -> Tier {
-    match Reach::of((from, to)) {
-        Reach::Local => Tier::Local,
-        Reach::InNode => Tier::InNode,
-        _ if classes.site.rail(from) != classes.site.rail(to) => Tier::CrossRail,
-        _ if classes.tiers.closeness((from, to)) == usize::MAX => Tier::Near,
-        _ => Tier::Far,
     }
 }

@@ -198,7 +198,7 @@ impl Pairing {
             let cell = site.cell(row?)?;
             ensure!(
                 cell.group.is_some() == are_of_groups[cell.spec],
-                "a result must have members exactly if its benchmark is one of groups"
+                "a result of a group benchmark must list its members, and no other result may"
             );
             if cell.group.is_none() {
                 matrices.add(layout, &cell);

@@ -9,6 +9,8 @@ use super::suspect::Part;
 
 /// With no topology, this many neighbours that are slow alike are taken to share a switch.
 const NEIGHBOURS_OF_A_SWITCH: usize = 4;
+/// Factors whose logarithms are this close may have one cause.
+const ALIKE: f32 = 0.15;
 
 /// What one matrix shows of a part.
 #[derive(Clone)]
@@ -58,7 +60,7 @@ impl Stretch {
     fn adjoins(&self, next: &Self) -> bool {
         self.rail == next.rail
             && self.nodes.last().map(|last| last + 1) == next.nodes.first().copied()
-            && (self.factor / next.factor).ln().abs() < 0.15
+            && (self.factor / next.factor).ln().abs() < ALIKE
     }
 }
 
@@ -113,6 +115,7 @@ impl Causes {
         if site.nodes.iter().all(|node| node.topology.is_empty()) {
             self.join_neighbours(site);
         }
+        self.join_under_switches(site);
         self.absorb();
     }
 
@@ -260,6 +263,37 @@ impl Causes {
                 let (parts, rail) = (run.iter().map(|it| it.part.clone()), run[0].rail);
                 self.merge(&Vec::from_iter(parts), Part::Switch { nodes, rail });
             }
+        }
+    }
+
+    /// In a benchmark where a slow switch is at the edge of what counts, only a few of its NICs stand out.
+    fn join_under_switches(&mut self, site: &Site) {
+        let switches = self
+            .0
+            .iter()
+            .filter(|it| matches!(it.0, Part::Switch { .. }));
+        let switches = Vec::from_iter(switches);
+        let owner = |(part, own): (&Part, &Vec<Observation>)| {
+            let end = end_of(part)?;
+            let explains = |(switch, seen): &&(&Part, &Vec<Observation>)| {
+                let is_above = matches!(switch, Part::Switch { nodes, rail }
+                    if nodes.contains(&end.node())
+                        && rail.is_none_or(|rail| end != end.whole() && rail == site.rail(end)));
+                let worst = seen.iter().filter_map(|it| it.factor).fold(0.0, f32::max);
+                // Where the switch was seen too, its share has been taken off already.
+                let is_its_doing = |it: &Observation| {
+                    it.crosses_fabric
+                        && it
+                            .factor
+                            .is_some_and(|factor| (factor / worst).ln() < ALIKE)
+                        && seen.iter().all(|other| other.benchmark != it.benchmark)
+                };
+                is_above && own.iter().all(is_its_doing)
+            };
+            Some((part.clone(), switches.iter().find(explains)?.0.clone()))
+        };
+        for (part, switch) in Vec::from_iter(self.0.iter().filter_map(owner)) {
+            self.merge(&[part], switch);
         }
     }
 

@@ -9,7 +9,14 @@ use super::events::Events;
 use crate::scheduling::engine::ALL_AGENTS_LOST;
 
 const MAX_THROTTLE_REASONS: usize = 8;
-const MAX_METRICS: usize = 8;
+/// A metric, and the words before and after its value.
+const BURN_IN_READINGS: [(&str, &str, &str); 5] = [
+    ("max_temperature_c", "reached", " C"),
+    ("mean_power_w", "drew", " W on average"),
+    ("fall_percent", "slowed down by", "%"),
+    ("power_capped_s", "was at its power limit for", " s"),
+    ("throttled_s", "throttled for", " s"),
+];
 
 pub struct Absence {
     pub benchmark: String,
@@ -65,13 +72,29 @@ impl Conditions {
     }
 
     pub fn add_burn_in(&mut self, cell: &Cell) {
-        let metrics = cell.measurement.metrics.iter().take(MAX_METRICS);
-        let read = |(name, &value): (&String, _)| {
-            format!("{} {}", words::excerpt(name, 40), words::figure(value, 3))
+        let read = |(metric, before, after): &(&str, &str, &str)| {
+            let value = cell
+                .measurement
+                .metrics
+                .get(*metric)
+                .filter(|&&it| it > 0.0)?;
+            Some(format!("{before} {}{after}", words::figure(*value, 3)))
         };
-        let metrics = Vec::from_iter(metrics.map(read)).join(", ");
-        self.health.entry(cell.trip.0).or_default().burn_in =
-            Some(metrics).filter(|it| !it.is_empty());
+        let mut readings = Vec::from_iter(BURN_IN_READINGS.iter().filter_map(read));
+        let last = readings.pop();
+        self.health.entry(cell.trip.0).or_default().burn_in = match readings.is_empty() {
+            true => last,
+            false => last.map(|last| format!("{} and {last}", readings.join(", "))),
+        };
+    }
+
+    /// A sentence on how a GPU did in the burn-in, for a finding that the burn-in has made.
+    pub fn burn_in(&self, site: &Site, gpu: Place) -> Option<String> {
+        let readings = self.health.get(&gpu)?.burn_in.as_ref()?;
+        Some(format!(
+            " During the burn-in, GPU {} {readings}.",
+            site.name(gpu)
+        ))
     }
 
     /// A lost cell's reason names the node first, or else the GPU that has gone.
@@ -145,7 +168,7 @@ impl Conditions {
         {
             let [own, usual] = [own, usual].map(|(gen_, width)| format!("Gen{gen_} x{width}"));
             remarks.push(format!(
-                "The PCIe link of {name} is {own}, and its peers' {usual}."
+                "The PCIe link of {name} is {own}, and comparable GPUs have {usual}."
             ));
         }
         let Some(health) = self.health.get(&place) else {
@@ -157,14 +180,14 @@ impl Conditions {
         };
         let unusual = Vec::from_iter(health.throttled.iter().filter(is_unusual).cloned());
         if !unusual.is_empty() {
-            remarks.push(format!("{name} throttled ({}).", unusual.join(", ")));
+            remarks.push(format!(
+                "GPU {name} throttled its clocks ({}).",
+                unusual.join(", ")
+            ));
         }
-        remarks.extend(
-            (health.burn_in.as_ref()).map(|it| format!("In the burn-in, {name} had {it}.")),
-        );
         if health.ecc_uncorrected > 0 {
             let errors = words::counted(health.ecc_uncorrected, "uncorrected ECC error");
-            remarks.push(format!("{name} has had {errors}."));
+            remarks.push(format!("GPU {name} has had {errors}."));
         }
         remarks
     }

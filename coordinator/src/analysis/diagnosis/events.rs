@@ -123,11 +123,11 @@ impl Events {
                 let faults = counted.some(true);
                 let remedies = BTreeSet::from_iter(faults.iter().map(|it| it.remedy.as_str()));
                 let (all, remedies) = (list(&faults), Vec::from_iter(remedies).join(" "));
-                format!("reported {all}, first while {benchmark} ran on {name}. {remedies}")
+                format!("reported {all}. This began while {benchmark} ran on {name}. {remedies}")
             } else if self.is_lossy(place) && !under_bad_switches.contains(&place.node()) {
                 format!(
-                    "loses packets, as {benchmark} shows between {name} and several partners that lose little \
-                     with others. Clean and reseat its cable, and check its switch port's errors."
+                    "loses packets. In {benchmark}, {name} needed retries with several partners that need few \
+                     with other NICs. Clean and reseat its cable, and check its switch port's errors."
                 )
             } else {
                 continue;
@@ -157,7 +157,7 @@ impl Events {
         own.filter_map(|(&place, counted)| {
             let others = Some(counted.some(false)).filter(|it| !it.is_empty())?;
             Some(format!(
-                "{} counted {}.",
+                "The counters of {} show {}.",
                 words::clean(&site.name(place)),
                 list(&others)
             ))
@@ -187,7 +187,7 @@ impl Events {
         };
         (minor > 0).then(|| {
             format!(
-                "{} counted errors or retries that were no fault in any one job. The JSON lists {listed} under `events`.",
+                "{} counted some errors or retries, but too few in any one job to be a fault. With --format json, `events` lists {listed}.",
                 words::counted(minor as u64, "part")
             )
         })

@@ -18,11 +18,15 @@ use super::{
 
 /// So many nodes do not fail at once, each for a reason of its own.
 const NODES_OF_AN_OUTAGE: usize = 3;
+pub const RECURRED: &str = " Measuring it again confirmed this.";
 
 pub fn gather(site: &Site, conditions: &Conditions, candidates: &[Candidate]) -> Causes {
     let mut causes = Causes::default();
     for candidate in candidates {
-        if let Some(observation) = observe(site, candidate) {
+        if let Some(mut observation) = observe(site, candidate) {
+            let example = candidate.suspect.evidence.first();
+            let burnt = example.filter(|_| candidate.matrix.benchmark.is_burn_in);
+            (observation.evidence).extend(burnt.and_then(|it| conditions.burn_in(site, it.from)));
             causes.add(candidate.suspect.part.by_subjects(site), observation);
         }
     }
@@ -34,7 +38,11 @@ pub fn gather(site: &Site, conditions: &Conditions, candidates: &[Candidate]) ->
             None if outage.contains(&place.node()) => continue,
             None => Part::Node(place.node()),
         };
-        let evidence = format!("is absent ({}): {}.", cost(absence.cells), absence.reason);
+        let evidence = format!(
+            "is absent, so {}. Reason: {}.",
+            cost(absence.cells),
+            absence.reason
+        );
         causes.add(part, absent(absence, evidence));
     }
     let lost = |&node: &usize| conditions.absences.get(&Place::new(node, None));
@@ -42,7 +50,7 @@ pub fn gather(site: &Site, conditions: &Conditions, candidates: &[Candidate]) ->
         let cells = outage.iter().filter_map(lost).map(|it| it.cells).sum();
         let (count, cells) = (outage.len(), cost(cells));
         let evidence = format!(
-            "lost touch with {count} of {} nodes ({cells}).",
+            "lost touch with {count} of {} nodes, so {cells}.",
             site.nodes.len()
         );
         causes.add(
@@ -56,8 +64,8 @@ pub fn gather(site: &Site, conditions: &Conditions, candidates: &[Candidate]) ->
 
 fn cost(lost_cells: u64) -> String {
     match lost_cells {
-        0 => "left out of every group".into(),
-        cells => format!("{} lost", words::counted(cells, "cell")),
+        0 => "groups were measured without some members".into(),
+        cells => format!("{} could not be measured", words::counted(cells, "cell")),
     }
 }
 
@@ -103,11 +111,11 @@ fn observe(site: &Site, candidate: &Candidate) -> Option<Observation> {
     let (symptom, confirmed, retest) = match suspect.state {
         _ if !suspect.is_conclusive => return None,
         RetestState::Confirmed if suspect.recurrences == 0 => (symptom, true, ""),
-        RetestState::Confirmed => (symptom, true, " It recurred when retested."),
+        RetestState::Confirmed => (symptom, true, RECURRED),
         RetestState::ConfirmedUnderLoad => (
             Symptom::SlowUnderLoad,
             true,
-            " It passed alone, and was slow again each time that its round was repeated.",
+            " It was normal when measured alone, and slow again each time that other pairs ran with it.",
         ),
         RetestState::Untried | RetestState::Recurring => (symptom, false, ""),
         _ => return None,
@@ -123,11 +131,14 @@ fn observe(site: &Site, candidate: &Candidate) -> Option<Observation> {
     let evidence = match (symptom, factor) {
         (_, Some(factor)) => {
             let figures = figures(candidate, example)?;
-            format!("{figures}. It is {factor:.2} times worse{scope}.")
+            format!("{figures}. That is {factor:.2} times worse, and was seen{scope}.")
         }
         (Symptom::Failing, _) => format!("fails{title}{scope}{}.", reason()),
         (Symptom::Corrupt, _) => format!("gives wrong data{title}{scope}{}.", reason()),
-        _ => format!("{} That shows{title}{scope}.", detour(candidate, example)?),
+        _ => format!(
+            "{} This was seen{title}{scope}.",
+            detour(candidate, example)?
+        ),
     };
     Some(Observation {
         symptom,
@@ -154,14 +165,14 @@ fn scope(site: &Site, candidate: &Candidate, example: &Reading) -> String {
     match (candidate.suspect.pairs_seen, candidate.suspect.ways) {
         _ if example.from == example.to => format!(" on {from}"),
         (..=1, Ways::Both) => format!(" between {from} and {to}"),
-        (..=1, _) => format!(" from {from} to {to}, but not back"),
+        (..=1, _) => format!(" from {from} to {to}, but not in the other direction"),
         (pairs, ways) => {
             let ways = match ways {
                 Ways::Both => "",
                 Ways::Out => " when it sends,",
                 Ways::In => " when it receives,",
             };
-            format!("{ways} in {pairs} pairs checked, such as {from} to {to}")
+            format!("{ways} in {pairs} pairs, such as {from} to {to}")
         }
     }
 }
@@ -169,13 +180,15 @@ fn scope(site: &Site, candidate: &Candidate, example: &Reading) -> String {
 fn figures(candidate: &Candidate, example: &Reading) -> Option<String> {
     let matrix = candidate.matrix;
     let costs = [example.cost()?, candidate.search.baseline.norm(example)?];
-    let [own, usual] = costs.map(|cost| words::figure(matrix.value(cost), 3));
-    let own = format!("{own} {}", matrix.benchmark.unit);
+    let [own, usual] = costs.map(|cost| {
+        let figure = words::figure(matrix.value(cost), 3);
+        words::clean(&format!("{figure} {}", matrix.benchmark.unit))
+    });
     let mean = match matrix.specs.len() {
         1 => String::new(),
-        count => format!(" (geometric means of {count} specs)"),
+        count => format!(" (averaged over {count} sets of parameters)"),
     };
-    let (own, title) = (own.trim_end(), in_title(matrix));
+    let title = in_title(matrix);
     Some(format!(
         "measures {own}{title}, where {usual} is normal{mean}"
     ))
@@ -187,11 +200,13 @@ fn detour(candidate: &Candidate, example: &Reading) -> Option<String> {
     let taken = &paths[example.path as usize].name;
     Some(match taken == usual {
         true if example.took_unasked_path() => {
-            format!("takes the path {taken}, and not the transport that was asked for or set up.")
+            format!(
+                "uses the transport {taken}, which is not the one that was asked for or set up."
+            )
         }
         true => {
-            format!("reaches its neighbours by {taken}, where they reach each other by NVLink.")
+            format!("reaches its neighbours over {taken}, while they reach each other over NVLink.")
         }
-        false => format!("takes the path {taken}, where its peers take {usual}."),
+        false => format!("uses the transport {taken}, while comparable pairs use {usual}."),
     })
 }

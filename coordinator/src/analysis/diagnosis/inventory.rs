@@ -36,6 +36,7 @@ pub fn extend(site: &Site, conditions: &Conditions, findings: &mut Vec<Finding>)
         if difference.symptom() == Symptom::Absent {
             findings.push(difference);
         } else if let Some(index) = said {
+            findings[index].ports.extend_from_slice(&difference.ports);
             // A slow GPU's finding may have given its link already.
             let summary = &mut findings[index].summary;
             if !(difference.kind() == FindingKind::Gpu && summary.contains("PCIe link")) {
@@ -149,10 +150,10 @@ fn missing_gpus(alike: &[Member], found: &mut Vec<Finding>) {
             continue;
         }
         let shortfall = format!(
-            "{name} has {} where {peers} identical nodes have {full}",
+            "Node {name} has {}, while {peers} identical nodes have {full}",
             words::counted(has.len() as u64, "GPU")
         );
-        let advice = "Check `nvidia-smi` and `dmesg` there.";
+        let advice = "Check `nvidia-smi` and `dmesg` on that node.";
         let gone: Vec<_> = complete
             .iter()
             .enumerate()
@@ -161,7 +162,7 @@ fn missing_gpus(alike: &[Member], found: &mut Vec<Finding>) {
         let mut finding = match gone[..] {
             [(position, address)] => {
                 let summary = format!(
-                    "{shortfall}: the one at {address}, their GPU {position}, is missing, so its later ones are numbered one lower. {advice}"
+                    "{shortfall}. The missing one is GPU {position}, at {address}, so the GPUs after it are numbered one lower. {advice}"
                 );
                 finding(
                     FindingKind::Gpu,
@@ -206,7 +207,7 @@ fn narrow_links(
         for &(name, index, (generation, width)) in slot {
             if generation < usual.0 || width < usual.1 {
                 let summary = format!(
-                    "{name}:{index} has a PCIe {generation} x{width} link under load where {peers} identical nodes have PCIe {} x{}. Reseat it or check its riser.",
+                    "GPU {name}:{index} has a PCIe {generation} x{width} link under load, while {peers} comparable GPUs have PCIe {} x{}. Reseat it or check its riser.",
                     usual.0, usual.1
                 );
                 let subject = format!("{name}:{index}");
@@ -244,20 +245,22 @@ fn bad_ports(alike: &[Member], found: &mut Vec<Finding>) {
             let what = match nics.get(name) {
                 // Ethernet interfaces are named too freely for an absence to mean anything.
                 None if working[0].rdma => {
-                    format!("is missing, and is up on {peers} identical nodes")
+                    format!("is missing, while the same port is up on {peers} identical nodes")
                 }
                 None => continue,
-                Some(nic) if !nic.up => format!("is down, and is up on {peers} identical nodes"),
+                Some(nic) if !nic.up => {
+                    format!("is down, while the same port is up on {peers} identical nodes")
+                }
                 Some(nic) if megabits(nic).is_some_and(|own| own < rate) => {
                     format!(
-                        "runs at {} Gb/s where identical nodes run at {}",
+                        "runs at {} Gb/s, while the same port of identical nodes runs at {} Gb/s",
                         nic.gigabits_per_second.unwrap_or(0.0),
                         rate as f64 / 1e3
                     )
                 }
                 Some(nic) if nic.new_errors >= ERRORS.0.max(errors.saturating_mul(ERRORS.1)) => {
                     format!(
-                        "counted {} errors during the run, and comparable ports about {errors}",
+                        "counted {} errors during the run, while comparable ports counted about {errors}",
                         nic.new_errors
                     )
                 }
@@ -265,12 +268,10 @@ fn bad_ports(alike: &[Member], found: &mut Vec<Finding>) {
             };
             let summary =
                 format!("Port {port} of {name} {what}. Check its cable and its switch port.");
-            found.push(finding(
-                FindingKind::Nic,
-                name,
-                format!("{name}/{port}"),
-                summary,
-            ));
+            found.push(Finding {
+                ports: vec![port.into()],
+                ..finding(FindingKind::Nic, name, format!("{name}/{port}"), summary)
+            });
         }
     }
 }
@@ -291,7 +292,7 @@ fn other_versions(alike: &[Member], found: &mut Vec<Finding>) {
         // Half against half says nothing of which is wrong.
         for &(name, version) in odd.iter().filter(|_| odd.len() < peers) {
             let summary = format!(
-                "{name} has {component} {version} where {peers} identical nodes have {usual}."
+                "Node {name} has {component} {version}, while {peers} identical nodes have {usual}. Install the same version on it."
             );
             found.push(finding(FindingKind::Node, name, name.into(), summary));
         }
@@ -398,7 +399,7 @@ mod tests {
             |node| node.gpus.clear(),
             FindingKind::Node,
             "n2",
-            "has 0 GPUs where 3",
+            "has 0 GPUs, while 3",
         );
     }
 
@@ -408,7 +409,7 @@ mod tests {
             |node| node.gpus[3].pcie.as_mut().unwrap().width = 4,
             FindingKind::Gpu,
             "n2:3",
-            "PCIe 5 x4 link under load where 3",
+            "PCIe 5 x4 link under load, while 3",
         );
         assert_one(
             |node| node.nics[1].up = false,
@@ -494,7 +495,7 @@ mod tests {
             findings.len() == 1
                 && findings[0]
                     .summary
-                    .starts_with("Slow. n2:0 has a PCIe 5 x4")
+                    .starts_with("Slow. GPU n2:0 has a PCIe 5 x4")
         );
     }
 }

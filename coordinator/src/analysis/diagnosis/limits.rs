@@ -6,11 +6,13 @@ use std::{
 };
 
 use fleetmark_plan::{hostlist, limits, limits::Bounds};
-use fleetmark_proto::v1::{Benchmark, Finding, FindingKind, Layout, Symptom};
+use fleetmark_proto::v1::{Benchmark, Device, Finding, FindingKind, Layout, LimitResult, Symptom};
 use fleetmark_results::{
     Cell, Group, Place, Reach, Site, Trip, specs,
     words::{count, figure},
 };
+
+use super::limit_results::LimitResults;
 
 /// Past this many, pairs are only counted. A link is then the least of the fleet's troubles.
 const MAX_PAIRS: usize = 10_000;
@@ -41,7 +43,7 @@ impl Tally {
     }
 }
 
-/// One spec's cells, either between nodes or inside them.
+/// One spec's cells that have the same bounds, either between nodes or inside them.
 #[derive(Default)]
 struct Record {
     all: Tally,
@@ -52,34 +54,45 @@ struct Record {
     groups: Vec<(Arc<Group>, Tally)>,
 }
 
-#[derive(Default)]
 pub struct Limits {
-    /// By spec.
-    limited: BTreeMap<u32, (Bounds, [Record; 2])>,
+    planned: limits::Limits,
+    /// By spec, and whether the cells are inside a node.
+    records: BTreeMap<(usize, bool), Vec<(Bounds, Record)>>,
+    results: LimitResults,
 }
 
 impl Limits {
     pub fn new(layout: &Layout) -> Self {
-        let limits = layout.plan.as_ref().map_or(&[][..], |plan| &plan.limits);
         // They were checked when the run was submitted.
-        let bounds = limits::bounds(limits, &layout.specs, &layout.benchmarks).unwrap_or_default();
-        let limited = (0..)
-            .zip(bounds)
-            .filter_map(|(spec, bounds)| Some((spec, (bounds?, Default::default()))));
+        let planned = limits::Limits::new(&layout.plan().limits, &layout.specs, &layout.benchmarks);
+        let planned = planned.unwrap_or_default();
         Self {
-            limited: limited.collect(),
+            results: LimitResults::new(&planned),
+            records: BTreeMap::new(),
+            planned,
         }
     }
 
-    pub fn add(&mut self, cell: &Cell) {
-        let (spec, node) = (cell.spec as u32, cell.trip.0.whole());
-        let (from, to) = cell.group.as_ref().map_or(cell.trip, |_| (node, node));
-        let (Some((bounds, records)), Some(value)) =
-            (self.limited.get_mut(&spec), cell.measurement.value)
+    pub fn add(&mut self, site: &Site, cell: &Cell) {
+        if self.planned.on(cell.spec).next().is_none() {
+            return;
+        }
+        let (reach, node) = (site.limit_reach(cell), cell.trip.0.whole());
+        self.results.add(&self.planned, cell, reach);
+        let Some((bounds, value)) = self
+            .planned
+            .bounds(cell.spec, reach)
+            .zip(cell.measurement.value)
         else {
             return;
         };
-        let record = &mut records[usize::from(from.node() == to.node())];
+        let (from, to) = cell.group.as_ref().map_or(cell.trip, |_| (node, node));
+        let records = (self.records.entry((cell.spec, from.node() == to.node()))).or_default();
+        let known = records.iter().position(|it| it.0 == bounds);
+        let record = match known {
+            Some(index) => &mut records[index].1,
+            None => &mut records.push_mut((bounds, Record::default())).1,
+        };
         let limit = value.max(bounds.min).min(bounds.max);
         let breach = (value != limit).then(|| ((value / limit).max(limit / value), value));
         if cell.retest > 0 {
@@ -108,16 +121,24 @@ impl Limits {
 
     /// Adds a finding for each breach that `findings` do not explain already.
     pub fn extend(&self, layout: &Layout, site: &Site, findings: &mut Vec<Finding>) {
-        for (&spec, (bounds, records)) in &self.limited {
-            let check = Check {
-                site,
-                benchmark: specs::describe(layout, &layout.specs[spec as usize].benchmark),
-                bounds: *bounds,
-            };
-            records
-                .iter()
-                .for_each(|record| check.blame(record, findings));
+        // Groups come last, since the parts that are past a limit explain theirs.
+        for blame in [Check::blame, Check::blame_groups] {
+            for (&(spec, is_inside), records) in &self.records {
+                for (bounds, record) in records {
+                    let check = Check {
+                        site,
+                        benchmark: specs::describe(layout, &layout.specs[spec].benchmark),
+                        bounds: *bounds,
+                        is_inside,
+                    };
+                    blame(&check, record, findings);
+                }
+            }
         }
+    }
+
+    pub fn results(&self, site: &Site) -> Vec<LimitResult> {
+        self.results.finish(&self.planned, site)
     }
 }
 
@@ -126,15 +147,23 @@ struct Check<'a> {
     site: &'a Site,
     benchmark: Benchmark,
     bounds: Bounds,
+    is_inside: bool,
 }
 
 impl Check<'_> {
-    fn blame(&self, record: &Record, findings: &mut Vec<Finding>) {
+    fn blame_groups(&self, record: &Record, findings: &mut Vec<Finding>) {
+        let blamed = Blamed::new(findings);
         for (group, tally) in &record.groups {
-            let nodes = Vec::from_iter(group.nodes().map(|node| Place::new(node, None)));
-            let part = format!("the group of {}", self.site.group_name(&group.members));
-            findings.extend(self.finding(FindingKind::Undecided, &nodes, &part, *tally));
+            let names = |&place: &Place| [place, place.whole()].map(|it| self.site.name(it));
+            if !(group.members.iter().flat_map(names)).any(|it| blamed.parts.contains(&it)) {
+                let nodes = Vec::from_iter(group.nodes().map(|node| Place::new(node, None)));
+                let part = format!("the group of {}", self.site.group_name(&group.members));
+                findings.extend(self.finding(FindingKind::Undecided, &nodes, &part, *tally));
+            }
         }
+    }
+
+    fn blame(&self, record: &Record, findings: &mut Vec<Finding>) {
         let nodes = BTreeSet::from_iter(record.places.keys().map(|place| place.whole()));
         let past = record.places.iter().filter(|it| it.1.is_nearly_all_past());
         let explained = past.clone().map(|(_, tally)| tally.past).sum();
@@ -155,8 +184,7 @@ impl Check<'_> {
     }
 
     fn blame_parts(&self, record: &Record, findings: &mut Vec<Finding>) {
-        let mut blamed = Blamed::default();
-        findings.iter().for_each(|finding| blamed.add(finding));
+        let mut blamed = Blamed::new(findings);
         let mut blame = |finding: Option<Finding>, places: [Place; 2]| {
             let names = places.map(|place| {
                 [self.site.subject(place), place.whole()].map(|it| self.site.name(it))
@@ -204,8 +232,13 @@ impl Check<'_> {
             true => ("above", self.bounds.max),
             false => ("below", self.bounds.min),
         };
+        // Between nodes, a GPU's data crosses its NIC too.
+        let (device, beside) = match (self.is_inside, kind) {
+            (false, FindingKind::Gpu) => (Device::GpuOrNic, ", or the NIC beside it,"),
+            _ => (Device::Unspecified, ""),
+        };
         let summary = format!(
-            "In {name}, {part} is {side} the plan's limit of {limit} {unit} in {} of {} cells; the worst is {} {unit}.",
+            "In {name}, {part}{beside} is {side} the plan's limit of {limit} {unit} in {} of {} cells; the worst is {} {unit}.",
             count(tally.past),
             count(tally.cells),
             figure(value, 3)
@@ -223,8 +256,9 @@ impl Check<'_> {
             symptom: Symptom::PastLimit.into(),
             // One cell may be chance.
             confirmed: tally.past > 1 && kind != FindingKind::Link,
-            factor: None,
+            device: device.into(),
             nodes,
+            ..Finding::default()
         })
     }
 }
@@ -237,6 +271,12 @@ struct Blamed {
 }
 
 impl Blamed {
+    fn new(findings: &[Finding]) -> Self {
+        let mut blamed = Self::default();
+        findings.iter().for_each(|finding| blamed.add(finding));
+        blamed
+    }
+
     fn add(&mut self, finding: &Finding) {
         match (finding.kind(), finding.symptom()) {
             (_, Symptom::Odd | Symptom::Absent) | (FindingKind::Undecided, Symptom::PastLimit) => {}
@@ -278,24 +318,27 @@ mod tests {
             ..testing::plan_of("net.pair")
         };
         let layout = layout::build(plan, testing::fleet(6, 0), testing::catalogue(2)).unwrap();
-        let mut limits = Limits::new(&layout);
+        let (mut limits, site) = (Limits::new(&layout), Site::new(&layout));
         for (a, b) in (0..6).flat_map(|b| (0..b).map(move |a| (a, b))) {
             let (from, to) = (Place::new(a, None), Place::new(b, None));
             for index in 0..4 {
-                limits.add(&Cell {
-                    group: None,
-                    spec: index / 2,
-                    trip: [(from, to), (to, from)][index % 2],
-                    measurement: Measurement {
-                        value: Some(value(a, b)),
-                        ..Measurement::missing(Status::Ok, "")
+                limits.add(
+                    &site,
+                    &Cell {
+                        group: None,
+                        spec: index / 2,
+                        trip: [(from, to), (to, from)][index % 2],
+                        measurement: Measurement {
+                            value: Some(value(a, b)),
+                            ..Measurement::missing(Status::Ok, "")
+                        },
+                        shared: false,
+                        retest: 0,
                     },
-                    shared: false,
-                    retest: 0,
-                });
+                );
             }
         }
-        limits.extend(&layout, &Site::new(&layout), &mut findings);
+        limits.extend(&layout, &site, &mut findings);
         findings
             .iter()
             .map(|finding| format!("{:?} {}", finding.kind(), finding.subjects.join(" ")))

@@ -8,10 +8,13 @@ mod causes;
 mod conditions;
 mod events;
 mod evidence;
+mod extent;
 mod groups;
 mod inventory;
+mod limit_results;
 mod limits;
 mod notes;
+mod peaks;
 mod retests;
 mod search;
 mod suspect;
@@ -29,8 +32,10 @@ use fleetmark_results::{
 
 use self::{
     conditions::Conditions,
+    extent::Extent,
     groups::{Allowance, Groups},
     limits::Limits,
+    peaks::Shares,
     retests::Candidate,
     search::Search,
 };
@@ -44,6 +49,8 @@ pub struct Diagnosis {
     matrices: Matrices,
     conditions: Conditions,
     limits: Limits,
+    extent: Extent,
+    shares: Shares,
     groups: Groups,
     lost_retests: u64,
     /// By group benchmark.
@@ -59,9 +66,11 @@ impl Diagnosis {
 
     pub fn on(site: Arc<Site>, layout: &Layout) -> Self {
         Self {
+            extent: Extent::new(layout, &site),
             matrices: Matrices::new(layout, site),
             conditions: Conditions::default(),
             limits: Limits::new(layout),
+            shares: Shares::new(layout),
             groups: Groups::default(),
             lost_retests: 0,
             allowances: BTreeMap::new(),
@@ -83,7 +92,9 @@ impl Diagnosis {
             return;
         }
         self.matrices.add(layout, cell);
-        self.limits.add(cell);
+        self.limits.add(&self.matrices.site, cell);
+        self.extent.add(&self.matrices.site, cell);
+        self.shares.add(&self.matrices.site, cell);
         self.groups.add(layout, cell);
         self.lost_retests +=
             u64::from(cell.retest > 0 && cell.measurement.status() == Status::Lost);
@@ -148,12 +159,17 @@ impl Diagnosis {
         notes.extend(self.groups.notes(layout, site, &self.allowances));
         notes.extend(notes::on_lost_retests(self.lost_retests));
         notes.extend(self.conditions.events.note());
+        let extent = self.extent.finish(layout, &self.matrices);
+        notes.extend(notes::on_blind_spots(layout, &extent));
         notes.push(notes::coverage(layout, &self.matrices));
         Review::Verdict(Verdict {
             findings,
             notes,
-            failure: String::new(),
             events: self.conditions.events.counts(site),
+            limits: self.limits.results(site),
+            extent: Some(extent),
+            warnings: self.shares.warnings(layout),
+            ..Verdict::default()
         })
     }
 

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use fleetmark_proto::v1::{Finding, Layout, Limit};
-use fleetmark_results::{Site, baseline::Matrices, matrix::Matrix, words};
+use fleetmark_proto::v1::{Extent, Finding, Layout};
+use fleetmark_results::{Site, baseline::Matrices, words};
 
 use super::{
     evidence::in_title,
@@ -11,8 +11,6 @@ use super::{
     search::Search,
     suspect::{Part, RetestState, Suspect},
 };
-
-const NAMED_LIMITS: usize = 8;
 
 fn fold(site: &Site, nodes: BTreeSet<usize>) -> String {
     words::nodes(nodes.iter().map(|&it| &*site.nodes[it].name))
@@ -103,62 +101,37 @@ pub fn on_lost_retests(cells: u64) -> Option<String> {
     })
 }
 
+/// What a clean verdict must not be taken to say.
+pub fn on_blind_spots(layout: &Layout, extent: &Extent) -> Option<String> {
+    let note = match (extent.network_cells, layout.nodes.len()) {
+        (0, 1) => {
+            "this run had one node, so it tested no NIC, cable or switch, and compared the node \
+             with no other. To test its links, measure it together with healthy nodes."
+        }
+        (0, _) => "no data in this run left its machine, so it tested no NIC, cable or switch.",
+        _ => return None,
+    };
+    Some(note.into())
+}
+
 /// Which pairs were measured, and which limits were applied.
 pub fn coverage(layout: &Layout, matrices: &Matrices) -> String {
-    let measured = |matrix: &Matrix, is_inside: bool| {
-        let by_nodes = matrix.readings.chunk_by(|a, b| a.nodes() == b.nodes());
-        let chosen = by_nodes.filter(|it| !matrix.is_local && it[0].is_inside_node() == is_inside);
-        let chosen = chosen.filter(|it| !(is_inside && it[0].from.is_nic()));
-        chosen.count() as u64
-    };
-    let most = |is_inside| {
-        matrices
-            .all
-            .iter()
-            .map(|it| measured(it, is_inside))
-            .max()
-            .unwrap_or(0)
-    };
-    let nodes = matrices.site.nodes.len() as u64;
-    let possible = words::counted(nodes * nodes.saturating_sub(1) / 2, "pair");
-    let between = format!("{} of {possible} of nodes", words::count(most(false)));
+    let measured = matrices.coverage();
+    let possible = words::counted(measured.possible, "pair");
+    let between = format!("{} of {possible} of nodes", words::count(measured.between));
     let inside = format!(
         "pairs of GPUs inside {}",
-        words::counted(most(true), "node")
+        words::counted(measured.inside, "node")
     );
-    let pairs = match (most(false), most(true)) {
+    let pairs = match (measured.between, measured.inside) {
         (0, 0) => "no pairs".into(),
         (0, _) => inside,
         (_, 0) => between,
         _ => format!("{between}, and {inside}"),
     };
-    let limits = layout.plan.as_ref().map_or(&[][..], |plan| &plan.limits);
-    let named = Vec::from_iter(limits.iter().take(NAMED_LIMITS).map(describe)).join("; ");
-    let limits = match limits.len().saturating_sub(NAMED_LIMITS) {
-        _ if limits.is_empty() => {
-            "No limits were applied, so parts were compared only with each other".into()
-        }
-        0 => format!("These limits were applied: {named}"),
-        more => format!("These limits were applied: {named}; and {more} more"),
+    let limits = match layout.plan().limits.len() as u64 {
+        0 => "No limits were applied, so parts were compared only with each other".into(),
+        count => format!("The plan has {}", words::counted(count, "limit")),
     };
     format!("this verdict covers {pairs}. {limits}.")
-}
-
-fn describe(limit: &Limit) -> String {
-    let params = BTreeSet::from_iter(
-        limit
-            .params
-            .iter()
-            .map(|(name, value)| format!(" {name}={value}")),
-    );
-    let bounds = [("at least", limit.min), ("at most", limit.max)];
-    let bounds = bounds
-        .iter()
-        .filter_map(|(side, value)| Some(format!("{side} {}", (*value)?)));
-    format!(
-        "{}{} {}",
-        limit.benchmark,
-        String::from_iter(params),
-        Vec::from_iter(bounds).join(" and ")
-    )
 }

@@ -265,6 +265,5 @@ fn in_two_rounds(candidates: &[&Candidate]) -> Vec<Trip> {
 fn round_of(schedule: &Schedule, (a, b): Trip) -> Option<u32> {
     let index = |place| schedule.places().binary_search(&place).ok();
     let (a, b) = (index(a)?, index(b)?);
-    let mut turns = std::iter::successors(schedule.next(a, 0), |it| schedule.next(a, it.round + 1));
-    Some(turns.find(|turn| turn.partner == b)?.round)
+    Some(schedule.turns(a).find(|turn| turn.partner == b)?.round)
 }

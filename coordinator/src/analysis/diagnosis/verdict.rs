@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use fleetmark_plan::hostlist;
-use fleetmark_proto::v1::{Finding, FindingKind, Symptom};
+use fleetmark_proto::v1::{Device, Finding, FindingKind, Symptom};
 use fleetmark_results::{Place, Site, words};
 
 use super::{
@@ -33,7 +33,17 @@ fn finding(
     part: &Part,
     observations: &[Observation],
 ) -> Finding {
-    let (mut kind, subjects, nodes) = identify(site, part);
+    let (mut kind, mut subjects, mut nodes) = identify(site, part);
+    let has_twin = observations.iter().all(|it| it.has_twin);
+    if let (true, &Part::Switch { rail, .. }) = (has_twin, part) {
+        let rest = Vec::from_iter((0..site.nodes.len()).filter(|it| !nodes.contains(it)));
+        let leaves = BTreeSet::from_iter(rest.iter().map(|&it| site.nodes[it].topology.as_str()));
+        // With only two leaves, the other is as likely to be at fault.
+        if leaves.len() == 1 && !leaves.contains("") {
+            subjects.extend(switches(site, &rest, rail));
+            nodes.extend(rest);
+        }
+    }
     let worst = &observations[0];
     let mut sentences = vec![format!(
         "{} {}",
@@ -47,15 +57,18 @@ fn finding(
     let further = errors.by_ref().take(FURTHER_ERRORS).chain(others);
     sentences.extend(further.map(|it| format!("It also {}", it.evidence)));
     if errors.next().is_some() {
-        sentences.push("The JSON lists the errors of its other parts under `events`.".into());
+        sentences.push("With --format json, `events` lists the errors of its other parts.".into());
     }
     let mut benchmarks = BTreeSet::from_iter(observations.iter().map(|it| it.benchmark.as_str()));
     benchmarks.remove(worst.benchmark.as_str());
     if !benchmarks.is_empty() {
         let named = Vec::from_iter(benchmarks.iter().copied().take(NAMED_BENCHMARKS)).join(", ");
         sentences.push(match benchmarks.len().saturating_sub(NAMED_BENCHMARKS) {
-            0 => format!("It shows in {named} too."),
-            more => format!("It shows in {named} and {more} more."),
+            0 => format!("The fault also shows in {named}."),
+            more => format!(
+                "The fault also shows in {named} and {}.",
+                words::counted(more as u64, "other benchmark")
+            ),
         });
     }
     let gpus: Vec<Place> = match *part {
@@ -77,14 +90,22 @@ fn finding(
             .flat_map(|&it| conditions.events.remarks(site, it))
             .take(4),
     );
-    if observations.iter().all(|it| it.has_twin) {
+    if has_twin {
         kind = FindingKind::Undecided;
-        sentences.push("The pairs cannot tell its uplink from the other side's, or from how the fabric is built.".into());
+        sentences.push("The measurements cannot tell whether the cause is its uplink, the other switch's uplink, or the design of the fabric.".into());
     }
     let is_inside = observations.iter().any(|it| !it.crosses_fabric);
     let is_own_command = observations.iter().all(|it| it.from_site);
     sentences.extend(advice(part, worst.symptom, is_inside, is_own_command).map(str::to_owned));
+    let (device, port) = match *part {
+        Part::Nic(gpu) => (Device::Unspecified, nic_at(site, conditions, gpu)),
+        Part::Port(_) => (Device::GpuOrNic, None),
+        Part::Link(..) | Part::Undecided(_) if is_inside => (Device::Gpu, None),
+        _ => (Device::Unspecified, None),
+    };
     Finding {
+        device: device.into(),
+        ports: Vec::from_iter(port.map(str::to_owned)),
         kind: kind.into(),
         subjects,
         benchmark: worst.benchmark.clone(),
@@ -92,8 +113,18 @@ fn finding(
         symptom: worst.symptom.into(),
         confirmed: observations.iter().any(|observation| observation.confirmed),
         factor: worst.factor,
+        rail: match *part {
+            Part::Switch { rail, .. } => rail.map(|rail| rail as u32),
+            _ => None,
+        },
         nodes: Vec::from_iter(nodes.into_iter().map(|it| site.nodes[it].name.clone())),
     }
+}
+
+/// The one that carried a GPU's data, or else the one that serves it.
+fn nic_at<'a>(site: &'a Site, conditions: &'a Conditions, gpu: Place) -> Option<&'a str> {
+    let used = conditions.nics.get(&gpu).map(String::as_str);
+    used.or(site.port_at(gpu))
 }
 
 /// The subject of a finding's first sentence.
@@ -103,23 +134,19 @@ fn title(conditions: &Conditions, part: &Part, subjects: &[String], site: &Site)
         Part::Node(_) => format!("Node {name}"),
         Part::Gpu(_) => format!("GPU {name}"),
         Part::Port(_) => format!("GPU {name}, or the NIC beside it,"),
-        Part::Nic(gpu) => match conditions
-            .nics
-            .get(gpu)
-            .map(String::as_str)
-            .or(site.port_at(*gpu))
-            .map(words::clean)
-        {
+        Part::Nic(gpu) => match nic_at(site, conditions, *gpu).map(words::clean) {
             Some(nic) => format!("NIC {nic} on {}", site.name(gpu.whole())),
             None => format!("The NIC beside GPU {name}"),
         },
         Part::Link(..) => "The link".into(),
         Part::Switch {
             rail: Some(rail), ..
-        } if subjects.len() > 1 => format!("The leaf of rail {rail}, which is {name},"),
+        } if subjects.len() > 1 => format!("The leaf switch of rail {rail}, which is {name},"),
         Part::Switch { .. } => format!("The switch {name}"),
         Part::Undecided(ends) if ends.len() == 1 => format!("Either {name} or its link"),
-        Part::Undecided(ends) if ends.len() == 2 => format!("Either {name}, or their link,"),
+        Part::Undecided(ends) if ends.len() == 2 => {
+            format!("Either {name}, or the link between them,")
+        }
         Part::Undecided(_) => "The whole fleet".into(),
         Part::Group(members) => format!("The group of {}", site.group_name(members)),
         Part::Fabric => "The fabric".into(),
@@ -139,50 +166,50 @@ fn advice(
 ) -> Option<&'static str> {
     Some(match (part, symptom) {
         (Part::Outage(_), _) => {
-            "One shared cause is likelier than a fault in each. Check the coordinator's network, and the power and the management switch of those nodes."
+            "These nodes probably have one shared cause. Check the coordinator's network, and the power and the management switch of those nodes."
         }
         (_, Symptom::Absent | Symptom::Errors) => return None,
         (Part::Node(_) | Part::Gpu(_), _) if is_inside && is_own_command => {
-            "Only the site's own command shows this. Run it by hand there, and on a healthy node."
+            "Only your site's own benchmark shows this. Run its command by hand on this node and on a healthy one, and compare them."
         }
         (Part::Partition(_), _) => {
-            "Each set works by itself, so the likely cause is a route, a partition key or a firewall between them. Check those before any node."
+            "The nodes inside each set can reach each other, so the likely cause is a route, a partition key or a firewall between the sets. Check those before you check any node."
         }
         (Part::Group(_), _) => {
-            "No subgroup of two shows a cause, so the likely one is routing, other traffic or a setting of the library. Measure smaller groups with --param group=leaf,rail, and every link with nvshmem.put."
+            "Its GPUs show no fault when measured two at a time, so the likely cause is routing, other traffic or a setting of the library. Measure smaller groups with --param group=leaf,rail, and measure every link with --bench nvshmem.put."
         }
         (Part::Fabric, _) => {
-            "No one part explains this, so the likely cause is routing or other traffic. Check adaptive routing and the uplinks' counters, and measure again with --serial."
+            "No single part explains this, so the likely cause is routing or other traffic. Check adaptive routing and the uplinks' counters, and measure again with --serial."
         }
         (_, Symptom::Odd) => {
-            "The likely cause is a driver, a service or a setting. Run `agent doctor` there."
+            "The likely cause is a driver, a service or a setting. Run `agent doctor` on the affected nodes."
         }
         (Part::Undecided(_), _) => {
-            "No good pair tells which part is at fault. Measure each end with a healthy partner."
+            "The measurements cannot tell which of these parts is at fault. Measure each of them with a partner that is known to be healthy."
         }
         (Part::Switch { .. }, _) => {
-            "Its nodes are affected alike, so the likely cause is the switch or an uplink. Check the state, the width and the errors of its ports."
+            "All the nodes under it are affected, so the likely cause is the switch or one of its uplinks. Check the state, the width and the errors of its ports."
         }
         (Part::Link(..), _) if is_inside => {
-            "Both ends do well with others, so the likely cause is an NVLink or a bridge. Check `nvidia-smi nvlink --status`."
+            "Both ends work normally with other partners, so the likely cause is an NVLink or a bridge. Check `nvidia-smi nvlink --status`."
         }
         (Part::Link(..), _) => {
-            "Both ends do well with others, so the likely cause is a cable or a rule on their route. Trace the route, and check its ports' errors."
+            "Both ends work normally with other partners, so the likely cause is a cable or a network rule on the route between them. Trace that route, and check the error counters of its ports."
         }
         (Part::Nic(_), _) => {
-            "The likely cause is the NIC's cable, its switch port or its PCIe slot. Check `ibstat` and `lspci -vv`, and reseat it."
+            "The likely cause is the NIC's cable, its switch port or its PCIe slot. Check `ibstat` and `lspci -vv`, then reseat the NIC."
         }
         (Part::Node(_) | Part::Gpu(_), Symptom::Corrupt | Symptom::Failing) if is_inside => {
             "The likely cause is the hardware or its driver. Look for Xid and ECC errors in `dmesg`."
         }
         (Part::Gpu(_), _) => {
-            "The likely cause is its PCIe link, its NVLinks or its cooling. Check `nvidia-smi -q`, and reseat it."
+            "The likely cause is its PCIe link, its NVLinks or its cooling. Check `nvidia-smi -q`, then reseat the GPU."
         }
         (_, _) if is_inside => {
-            "No network is involved, so the likely cause is its power, its cooling, a firmware setting or another job. Compare it with a healthy node."
+            "The fault shows without the network, so the likely cause is its power, its cooling, a firmware setting or another job. Compare it with a healthy node."
         }
         (_, _) => {
-            "The likely cause is its way to the network. Check the NIC's link, its cable and its switch port."
+            "The likely cause is its network connection. Check the NIC's link, its cable and its switch port."
         }
     })
 }

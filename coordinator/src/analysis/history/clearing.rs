@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use fleetmark_plan::{covers, hostlist};
 use fleetmark_proto::v1::{Finding, FindingKind, Pace, Symptom};
-use fleetmark_results::{Place, Site};
+use fleetmark_results::{
+    Place, Site,
+    parts::{place, split_subject},
+};
 
 use super::{
     records::Fault,
-    subjects::{Blamed, on_node, place, split_subject},
+    subjects::{Blamed, on_node},
     summary::{Range, Summary, Tested},
 };
 
@@ -99,6 +102,11 @@ impl Fault {
         }
     }
 
+    /// A part has one fault for each benchmark and symptom.
+    pub fn is_for(&self, finding: &Finding) -> bool {
+        (&self.finding.benchmark, self.finding.symptom) == (&finding.benchmark, finding.symptom)
+    }
+
     /// Takes in a finished run that has found `others` on the same nodes. False if that clears it.
     /// `suspects` were at fault before the run.
     pub fn remains(&mut self, summary: &Summary, others: &[&Finding], suspects: &Blamed) -> bool {
@@ -131,7 +139,7 @@ impl Fault {
             }
             _ => self.is_measured_again(summary, &places, suspects),
         };
-        !is_tested || others.iter().any(|other| self.may_hide_in(other))
+        !is_tested || others.iter().any(|other| may_hide_in(&self.finding, other))
     }
 
     /// The subject of a finding about many nodes follows them.
@@ -184,29 +192,28 @@ impl Fault {
             && is_alike
             && is_crossed
     }
+}
 
-    /// A verdict names only the widest cause, so what lies within that has not passed.
-    fn may_hide_in(&self, other: &Finding) -> bool {
-        let own = &self.finding;
-        let is_on_the_network = !matches!(own.kind(), FindingKind::Node | FindingKind::Gpu);
-        let is_wider = match other.kind() {
-            FindingKind::Node => own.nodes.len() <= 2,
-            FindingKind::Switch | FindingKind::Fabric => {
-                is_on_the_network || own.benchmark == other.benchmark
-            }
-            FindingKind::Undecided => true,
-            // The numbers of the node's other GPUs have shifted.
-            FindingKind::Gpu if other.symptom() == Symptom::Absent => {
-                own.kind() != FindingKind::Node && own.nodes.len() <= 2
-            }
-            _ => other.subjects.iter().any(|it| own.subjects.contains(it)),
-        };
-        let is_back = own.symptom() == Symptom::Absent && other.symptom() != Symptom::Absent;
-        is_wider
-            && !is_back
-            && !matches!(other.symptom(), Symptom::Odd | Symptom::Declined)
-            && own.nodes.iter().any(|node| other.nodes.contains(node))
-    }
+/// A verdict names only the widest cause, so what lies within that has not passed.
+fn may_hide_in(own: &Finding, other: &Finding) -> bool {
+    let is_on_the_network = !matches!(own.kind(), FindingKind::Node | FindingKind::Gpu);
+    let is_wider = match other.kind() {
+        FindingKind::Node => own.nodes.len() <= 2,
+        FindingKind::Switch | FindingKind::Fabric => {
+            is_on_the_network || own.benchmark == other.benchmark
+        }
+        FindingKind::Undecided => true,
+        // The numbers of the node's other GPUs have shifted.
+        FindingKind::Gpu if other.symptom() == Symptom::Absent => {
+            own.kind() != FindingKind::Node && own.nodes.len() <= 2
+        }
+        _ => other.subjects.iter().any(|it| own.subjects.contains(it)),
+    };
+    let is_back = own.symptom() == Symptom::Absent && other.symptom() != Symptom::Absent;
+    is_wider
+        && !is_back
+        && !matches!(other.symptom(), Symptom::Odd | Symptom::Declined)
+        && own.nodes.iter().any(|node| other.nodes.contains(node))
 }
 
 fn has_link(summary: &Summary, benchmark: &str, ends: [Place; 2]) -> bool {

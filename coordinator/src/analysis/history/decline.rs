@@ -184,7 +184,7 @@ fn finding(
     let (who, advice) = match kind {
         FindingKind::Node => (
             format!("Node {subject}"),
-            "Look for a change of its firmware, its settings or its cooling.",
+            "Look for a change in its firmware, its settings or its cooling.",
         ),
         FindingKind::Gpu => (
             format!("GPU {subject}"),
@@ -199,7 +199,7 @@ fn finding(
                 "The fleet, on {},",
                 words::counted(nodes.len() as u64, "node")
             ),
-            "The likely cause is one that they share, such as a new driver, firmware or setting.",
+            "The likely cause is something that the nodes share, such as a new driver, firmware or setting.",
         ),
     };
     let Fall {
@@ -215,7 +215,7 @@ fn finding(
     let further = match ids.len() - 1 {
         0 => String::new(),
         more => format!(
-            " It shows in {} too.",
+            " The decline also shows in {}.",
             words::counted(more as u64, "other measurement")
         ),
     };
@@ -225,7 +225,7 @@ fn finding(
         benchmark: series.description.benchmark.clone(),
         summary: words::clean(&format!(
             "{who} has declined. In {title} it measured {now} {unit} over the last {WINDOW} runs, and {before} \
-             before. That is {:.2} times worse.{further} {advice} See `coordinator history {}`.",
+             {unit} before them. That is {:.2} times worse.{further} {advice} See `coordinator history {}`.",
             by.exp(),
             site.name(places[0])
         )),
@@ -237,6 +237,7 @@ fn finding(
         }),
         factor: Some(by.exp()),
         nodes,
+        ..Finding::default()
     };
     (finding, ids)
 }

@@ -19,11 +19,12 @@ use std::time::Duration;
 
 use fleetmark_proto::v1::{Finding, NodeStatus, Run, RunState, Symptom};
 
-use self::records::{NodeValues, RunValues};
+use self::records::NodeValues;
 pub use self::{
     parts::{acknowledge, check, end_acknowledgements, forget, set_hook},
     query::{history, status},
-    records::Change,
+    records::{Change, RunValues},
+    subjects::Blamed,
     summary::{Reading, Summary},
 };
 use crate::storage::{History, Store, StoreError, Writer};
@@ -41,18 +42,18 @@ fn choose(store: &Store, is_simulated: bool) -> Result<History<'_>, StoreError> 
     Ok(store.history(is_simulated || is_only))
 }
 
-/// Adds a run to the history, and gives the parts that have declined. `run` has the state and the
+/// Adds a run to the history, and gives its declines and follow-ups. `run` has the state and the
 /// time with which it ends. Doing it again for the same run changes nothing.
 pub fn record(
     store: &Store,
     run: &Run,
     summary: &Summary,
     findings: &[Finding],
-) -> Result<Vec<Finding>, StoreError> {
+) -> Result<RunValues, StoreError> {
     let history = store.history(run.simulated);
     store.set_in_backlog(run.id, false)?;
     if let Some(known) = history.get::<RunValues>("", run.id)? {
-        return Ok(known.declines);
+        return Ok(known);
     }
     // A run that was cut short has had no retests, and may have measured a part only in part.
     let is_whole = run.state() == RunState::Finished;
@@ -77,9 +78,10 @@ pub fn record(
         history.remove_damaged::<NodeStatus>()?;
         history.remove_damaged::<records::Part>()?;
     }
+    let follow_ups = parts::update(&history, run, summary, found)?;
+    values.follow_ups = follow_ups.into_iter().map(Into::into).collect();
     history.put("", run.id, &values)?;
-    parts::update(&history, run, summary, found)?;
-    Ok(values.declines)
+    Ok(values)
 }
 
 fn record_nodes(history: &History, run: &Run, summary: &Summary) -> Result<(), StoreError> {

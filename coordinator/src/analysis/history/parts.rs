@@ -8,8 +8,8 @@ use std::{
 use fleetmark_output::verdict::owners;
 use fleetmark_plan::spelling::quoted;
 use fleetmark_proto::v1::{
-    AcknowledgeRequest, Finding, FindingKind, FleetStatus, NodeStatus, PartState, PartStatus, Run,
-    RunState, Symptom,
+    AcknowledgeRequest, Finding, FindingKind, FleetStatus, FollowUp, NodeStatus, PartState,
+    PartStatus, Run, RunState, Symptom,
 };
 
 use super::{
@@ -186,13 +186,13 @@ fn queue(
     history.put("", 0, &hook)
 }
 
-/// Each finding comes with the series in which it has declined.
+/// Each finding comes with the series in which it has declined. Gives a retest's follow-ups.
 pub fn update(
     history: &History,
     run: &Run,
     summary: &Summary,
     found: Vec<(Finding, Vec<u32>)>,
-) -> Result<(), StoreError> {
+) -> Result<Vec<FollowUp>, StoreError> {
     let mut by_node: BTreeMap<&str, Vec<&Finding>> = BTreeMap::new();
     let mut by_key: BTreeMap<String, Vec<Fault>> = BTreeMap::new();
     for (finding, series) in &found {
@@ -208,16 +208,41 @@ pub fn update(
                 .flat_map(|it| &it.faults)
                 .map(|it| &it.finding),
         );
-        for (key, part) in parts.iter_mut().filter(|it| !it.1.faults.is_empty()) {
-            let near = part
-                .finding()
+        let is_whole = run.state() == RunState::Finished;
+        let near = |finding: &Finding| {
+            let near = finding
                 .nodes
                 .iter()
                 .filter_map(|it| by_node.get(it.as_str()));
-            let near = Vec::from_iter(near.flatten().copied());
-            let is_whole = run.state() == RunState::Finished;
+            Vec::from_iter(near.flatten().copied())
+        };
+        let follow_up = |finding: &Finding| {
+            let near = near(finding);
+            // A GPU and the NIC beside it have one name.
+            if near
+                .iter()
+                .any(|it| it.subjects == finding.subjects || key(it) == key(finding))
+            {
+                return FollowUp::StillThere;
+            }
+            let open = parts.get(&key(finding)).map_or(&[][..], |it| &it.faults);
+            let mut fault = match open.iter().find(|it| it.is_for(finding)) {
+                Some(fault) => fault.clone(),
+                // Its values have recovered, or have been taken for normal.
+                None if finding.symptom() == Symptom::Declined => return FollowUp::Cleared,
+                None => Fault::new(summary, finding.clone(), Vec::new()),
+            };
+            match is_whole && !fault.remains(summary, &near, &suspects) {
+                true => FollowUp::Cleared,
+                false => FollowUp::Unchecked,
+            }
+        };
+        let follow_ups = summary.retested().iter().map(follow_up).collect();
+        for (key, part) in parts.iter_mut().filter(|it| !it.1.faults.is_empty()) {
+            let near = near(part.finding());
+            let may_clear = is_whole && summary.is_newer_than(part.status.last_run, part.finding());
             part.faults
-                .retain_mut(|fault| !is_whole || fault.remains(summary, &near, &suspects));
+                .retain_mut(|fault| !may_clear || fault.remains(summary, &near, &suspects));
             if part.faults.is_empty() && !by_key.contains_key(key) {
                 (part.status.fixed_ms, part.status.last_run) = (run.ended_ms, run.id);
             }
@@ -231,9 +256,8 @@ pub fn update(
             }
             (status.runs, status.last_run) = (status.runs + 1, run.id);
             for mut fault in faults {
-                let same = |it: &Fault| (it.finding.benchmark.clone(), it.finding.symptom);
-                let own = same(&fault);
-                for earlier in part.faults.extract_if(.., |it| same(it) == own) {
+                let own = fault.finding.clone();
+                for earlier in part.faults.extract_if(.., |it| it.is_for(&own)) {
                     // One cell past a limit may be chance, but not in two runs.
                     let is_second = earlier.finding.symptom() == Symptom::PastLimit;
                     fault.finding.confirmed |= earlier.finding.confirmed || is_second;
@@ -254,7 +278,7 @@ pub fn update(
                 part.faults.push(fault);
             }
         }
-        Ok(())
+        Ok(follow_ups)
     })
 }
 

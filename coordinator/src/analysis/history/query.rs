@@ -6,12 +6,12 @@ use fleetmark_plan::{hostlist, spelling::quoted};
 use fleetmark_proto::v1::{
     Better, FleetStatus, HistoryRequest, InventoryChange, NodeStatus, PartHistory, Point, Series,
 };
+use fleetmark_results::parts::split_subject;
 
 use super::{
     choose, is_empty,
     parts::gravity,
     records::{NodeValues, Part, RunValues},
-    subjects::split_subject,
 };
 use crate::storage::{Store, StoreError};
 
@@ -41,7 +41,7 @@ pub fn status(store: &Store, is_simulated: bool, now_ms: u64) -> Result<FleetSta
         ),
         (
             !history.is_simulated && !is_empty(&store.history(true))?,
-            "simulated runs have a history of their own, which --simulated shows",
+            "simulated runs have a separate history, which you can see with --simulated",
         ),
     ];
     let notes = notes

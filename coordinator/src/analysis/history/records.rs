@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use fleetmark_proto::v1::{self, Finding, NodeStatus, PartStatus};
+use fleetmark_proto::v1::{self, Finding, FollowUp, NodeStatus, PartStatus};
 use prost::Message;
 
 use crate::storage::Record;
@@ -21,6 +21,9 @@ pub struct RunValues {
     pub series: Vec<RunSeries>,
     #[prost(message, repeated, tag = "3")]
     pub declines: Vec<Finding>,
+    /// As the verdict's.
+    #[prost(enumeration = "FollowUp", repeated, tag = "4")]
+    pub follow_ups: Vec<i32>,
 }
 
 impl Record for RunValues {

@@ -3,24 +3,11 @@
 use std::collections::BTreeSet;
 
 use fleetmark_proto::v1::{Finding, FindingKind, Symptom};
-use fleetmark_results::{Place, Reach, Site, Trip, pair};
+use fleetmark_results::{Place, Reach, Site, Trip, pair, parts::place};
 
 /// A node and all its parts.
 pub fn on_node(node: usize) -> std::ops::Range<Place> {
     Place::new(node, None)..Place::new(node + 1, None)
-}
-
-/// The node's name, and the rest, such as ":3" or "/mlx5_0:1".
-pub fn split_subject(subject: &str) -> (&str, &str) {
-    subject.split_at(subject.find([':', '/']).unwrap_or(subject.len()))
-}
-
-/// None if the run does not have it.
-pub fn place(site: &Site, subject: &str) -> Option<Place> {
-    let node = site.node(split_subject(subject).0)?;
-    let places = &site.places[site.index(Place::new(node, None))..];
-    let mut own = places.iter().copied().take_while(|it| it.node() == node);
-    own.find(|&it| site.name(it) == subject)
 }
 
 /// What a run has blamed. A value that has passed through it says nothing of what is normal.
@@ -33,18 +20,30 @@ pub struct Blamed {
 }
 
 impl Blamed {
+    /// A part that only differs from others or from its past leaves their values as they are.
     pub fn new<'a>(site: &Site, findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        let taints = |it: &&Finding| !matches!(it.symptom(), Symptom::Odd | Symptom::Declined);
+        Self::of_all(site, findings.into_iter().filter(taints))
+    }
+
+    pub fn of_all<'a>(site: &Site, findings: impl IntoIterator<Item = &'a Finding>) -> Self {
+        use FindingKind::{Fabric, Link, Nic, Switch, Undecided};
         let mut blamed = Self::default();
         for finding in findings {
             let places = Vec::from_iter(finding.subjects.iter().filter_map(|it| place(site, it)));
             let nodes = finding.nodes.iter().filter_map(|it| place(site, it));
-            match (finding.kind(), &places[..]) {
-                _ if matches!(finding.symptom(), Symptom::Odd | Symptom::Declined) => {}
-                (FindingKind::Link, &[a, b]) => drop(blamed.links.insert(pair((a, b)))),
-                (FindingKind::Nic, _) => blamed.on_the_network.extend(places),
-                (FindingKind::Switch | FindingKind::Fabric, _) | (FindingKind::Undecided, []) => {
+            match (finding.kind(), &places[..], finding.rail) {
+                (Link, &[a, b], _) => drop(blamed.links.insert(pair((a, b)))),
+                (.., Some(rail)) => {
+                    let ends = nodes.flat_map(|node| site.places_of(node.node()));
+                    let is_on_rail =
+                        |it: &&Place| it.position().is_some() && site.rail(**it) == rail as usize;
+                    blamed.on_the_network.extend(ends.filter(is_on_rail));
+                }
+                (Switch | Fabric, ..) | (Nic | Undecided, [], _) => {
                     blamed.on_the_network.extend(nodes)
                 }
+                (Nic, ..) => blamed.on_the_network.extend(places),
                 _ => blamed.parts.extend(places),
             }
         }

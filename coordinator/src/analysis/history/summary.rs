@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use fleetmark_proto::v1::{Finding, Layout, Plan, Status};
+use fleetmark_proto::v1::{EarlierRun, Finding, FindingKind, Layout, Plan, Status};
 use fleetmark_results::{
     Batch, Cell, Place, Reach, Site,
     baseline::Matrices,
@@ -33,6 +33,7 @@ pub struct Reading {
 pub struct Summary {
     pub(super) matrices: Matrices,
     pub(super) plan: Plan,
+    pub(super) earlier: Option<EarlierRun>,
     pub(super) series: Vec<Series>,
     /// Those with a cell that was measured or failed, and those with one that was measured.
     pub(super) tried: Tested,
@@ -93,7 +94,20 @@ impl Reading {
             });
         }
         series.extend(self.groups.into_series(layout, site, &blamed));
+        // The history has the values already that were kept from a finished run.
+        if let Some(earlier) = layout.earlier.as_ref().filter(|it| it.finished) {
+            let afresh = Blamed::of_all(site, &earlier.findings);
+            for series in &mut series {
+                let (reach, name) = (series.reach, &series.description.benchmark);
+                let mut findings = earlier.findings.iter();
+                if !findings.any(|it| it.kind() == FindingKind::Fabric && it.benchmark == *name) {
+                    series.values.retain(|&place, _| afresh.has(place, reach));
+                }
+            }
+            series.retain(|it| !it.values.is_empty());
+        }
         Summary {
+            earlier: layout.earlier.clone(),
             matrices,
             plan: layout.plan().clone(),
             series,
@@ -132,6 +146,23 @@ fn note(tested: &mut Tested, site: &Site, matrix: &Matrix, counts: fn(&&matrix::
 impl Summary {
     pub(super) fn site(&self) -> &Site {
         &self.matrices.site
+    }
+
+    /// The findings that it has to answer for, if it is a retest.
+    pub(super) fn retested(&self) -> &[Finding] {
+        let earlier = self.earlier.as_ref().filter(|_| self.plan.retest != 0);
+        earlier.map_or(&[], |it| &it.findings)
+    }
+
+    /// False if its cells may have been kept from before the run that last found this fault.
+    pub(super) fn is_newer_than(&self, last_run: u32, finding: &Finding) -> bool {
+        self.earlier.as_ref().is_none_or(|earlier| {
+            last_run <= earlier.first_id
+                || earlier
+                    .findings
+                    .iter()
+                    .any(|it| it.subjects == finding.subjects)
+        })
     }
 
     pub(super) fn has_measured(&self, node: usize) -> bool {

@@ -139,7 +139,9 @@ fn run(store: &Store, id: u32, layout: &Layout, slow: f32) -> Vec<Finding> {
         ended_ms: u64::from(id) * 86_400_000,
         ..Run::default()
     };
-    record(store, &run, &reading.into_summary(layout, &[]), &[]).unwrap()
+    record(store, &run, &reading.into_summary(layout, &[]), &[])
+        .unwrap()
+        .declines
 }
 
 #[test]

@@ -30,13 +30,13 @@ const MAX_UNIT_CHARS: usize = 24;
 
 #[derive(Args)]
 pub struct Diagnose {
-    /// A grid, or a table with the columns from, to and value
+    /// The file of measurements: a grid, or a table with the columns from, to and value
     #[arg(value_name = "FILE")]
     file: PathBuf,
     /// Which values are good: lower for latency, higher for bandwidth
     #[arg(long, ignore_case = true)]
     better: Better,
-    /// Slurm's topology.conf or topology.yaml, to tell switches from nodes
+    /// Slurm's topology.conf or topology.yaml, which helps to tell a switch's fault from its nodes' [default: none]
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     #[command(flatten)]
@@ -124,7 +124,7 @@ pub fn diagnose(table: Table, better: Better, topology: &Topology) -> anyhow::Re
     };
     if table.blank > 0 {
         verdict.notes.push(format!(
-            "left out {} with no value",
+            "the diagnosis left out {} with no value",
             words::counted(table.blank, "row")
         ));
     }

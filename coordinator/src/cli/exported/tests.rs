@@ -71,6 +71,11 @@ fn a_benchmark_with_members_in_only_some_rows_is_refused() {
             Side::Before,
             mixed.to_string().as_bytes(),
         );
-        assert!(error.unwrap_err().to_string().contains("must have members"));
+        assert!(
+            error
+                .unwrap_err()
+                .to_string()
+                .contains("must list its members")
+        );
     }
 }

@@ -68,7 +68,7 @@ async fn supervise(name: String, mut child: Child, monitor: Monitor) {
         () = monitor.dismissed() => {
             drop(stdin);
             if timeout(LEAVE_LIMIT, child.wait()).await.is_err() {
-                say(&format!("The agent {name} did not leave when asked, and is killed."));
+                say(&format!("The agent {name} did not stop when asked, so it is being killed."));
             }
         }
     }

@@ -23,10 +23,10 @@ const LEAVE_LIMIT: Duration = Duration::from_secs(4);
 #[derive(Args)]
 #[command(next_help_heading = "Agents")]
 pub struct AgentArgs {
-    /// Start N agents, local0 and up, that take one GPU each [default: one with every GPU]
+    /// Start N agents on this machine, with one GPU each [default: one agent with every GPU]
     #[arg(long, group = "origin", value_name = "N", value_parser = clap::value_parser!(u32).range(1..=MAX_LOCAL_AGENTS))]
     agents: Option<u32>,
-    /// Measure a made-up fleet instead: N healthy nodes, or one that a file describes
+    /// Measure a simulated fleet: N healthy nodes, or the fleet that a file describes
     #[arg(long, group = "origin", value_name = "N|FLEET.toml", value_parser = simulated::fleet)]
     simulate: Option<Arc<Fleet>>,
     /// Start an agent on each node of this Slurm allocation
@@ -37,7 +37,7 @@ pub struct AgentArgs {
     pub mpi: bool,
     #[arg(skip)]
     pub rank: Option<Arc<Rank>>,
-    /// Where to listen for the agents [default: a free port; on loopback if all are here]
+    /// The address to listen on for the agents [default: a free port, on loopback if the agents are on this machine]
     #[arg(long, value_name = "ADDR")]
     listen: Option<String>,
     #[command(flatten)]

@@ -21,7 +21,7 @@ use fleetmark_plan::{
 use fleetmark_proto::v1::{Limit, Pace, Pair, Pattern, Plan, Selection, Sweep};
 
 pub use self::nodes::Nodes;
-use super::run_name::RunName;
+use super::{client::Client, run_name::RunName};
 use crate::scheduling::topology;
 
 const DEFAULT_WAIT: Duration = Duration::from_secs(60);
@@ -36,8 +36,21 @@ const PATTERNS: [(&str, Pattern); 3] = [
 pub struct Request {
     pub plan: Plan,
     pub wait: Duration,
-    /// The plan has only a stand-in for its number, since a label must be looked up.
-    pub resume: Option<RunName>,
+    /// The run to resume or retest. The plan has only a stand-in for its number, since a label must
+    /// be looked up.
+    pub earlier: Option<RunName>,
+}
+
+impl Request {
+    /// Gives the plan the number of the earlier run, if it has one.
+    pub async fn look_up(&mut self, client: &mut Client) -> anyhow::Result<()> {
+        let id = RunName::find(self.earlier.as_ref(), async || client.runs().await).await?;
+        match self.plan.retest {
+            0 => self.plan.resume = id,
+            _ => self.plan.retest = id,
+        }
+        Ok(())
+    }
 }
 
 #[derive(Args, Default)]
@@ -55,6 +68,9 @@ pub struct PlanArgs {
     /// The nodes to measure, such as 'n[01-16]', or a hostfile [default: all]
     #[arg(long, value_name = "HOSTLIST|@FILE")]
     nodes: Option<Nodes>,
+    /// Nodes to leave out, such as 'n[03,07]', or a hostfile; repeatable
+    #[arg(long, value_name = "HOSTLIST|@FILE", value_parser = excluded)]
+    exclude: Vec<Nodes>,
     /// Which pairs to measure [default: all]
     #[arg(long, value_name = "all|full|quick|FILE")]
     pairs: Option<PathBuf>,
@@ -64,9 +80,12 @@ pub struct PlanArgs {
     /// One of NVSHMEM's or NCCL's tuning variables, such as NVSHMEM_IB_SL=1; repeatable
     #[arg(long, value_name = "NAME=VALUE", value_parser = variable)]
     env: Vec<(String, String)>,
-    /// Keep the cells that this run measured, and measure the rest
+    /// Finish a run that was cut short: keep what it measured, and measure the rest
     #[arg(long, value_name = "RUN")]
     resume: Option<RunName>,
+    /// Check a repair: measure only what that run blamed or could not measure, with its plan
+    #[arg(long, value_name = "RUN", conflicts_with = "resume")]
+    retest: Option<RunName>,
     /// Slurm's topology.conf or topology.yaml, in place of what the agents say of their switches
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
@@ -103,6 +122,10 @@ fn variable(text: &str) -> Result<(String, String), &'static str> {
     Ok((name.to_owned(), value.to_owned()))
 }
 
+fn excluded(text: &str) -> Result<Nodes, String> {
+    Nodes::read_or_none(text, Path::new("")).map_err(|error| format!("{error:#}"))
+}
+
 impl PlanArgs {
     pub fn of_file(path: PathBuf) -> Self {
         Self {
@@ -137,6 +160,7 @@ impl PlanArgs {
             benchmarks: args.bench.into_iter().map(Selection::of).collect(),
             params: args.params,
             nodes: args.nodes.unwrap_or_default().0,
+            exclude: args.exclude.into_iter().flat_map(|it| it.0).collect(),
             pattern: pattern.into(),
             pairs,
             scan: args.scan,
@@ -148,6 +172,7 @@ impl PlanArgs {
             profile: args.profile,
             env: args.env.into_iter().collect(),
             resume: args.resume.is_some().into(),
+            retest: args.retest.is_some().into(),
             topology: topology.paths,
             leaves: topology.leaves,
             limits: args.limits,
@@ -157,7 +182,7 @@ impl PlanArgs {
         Ok(Request {
             plan,
             wait,
-            resume: args.resume,
+            earlier: args.resume.or(args.retest),
         })
     }
 
@@ -165,6 +190,7 @@ impl PlanArgs {
     fn over(mut self, mut file: Self) -> Self {
         file.params.retain(|sweep| !self.sets_aside(&sweep.name));
         self.params.append(&mut file.params);
+        self.exclude.append(&mut file.exclude);
         self.profile |= file.profile;
         self.scan |= file.scan;
         // The last value of a name counts.

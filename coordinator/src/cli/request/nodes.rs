@@ -37,6 +37,16 @@ impl Nodes {
         }
         Ok(Self(names?))
     }
+
+    /// A list of the nodes at fault may well be empty.
+    pub fn read_or_none(text: &str, base: &Path) -> anyhow::Result<Self> {
+        match Self::read(text, base) {
+            Err(error) if matches!(error.downcast_ref(), Some(HostlistError::Empty)) => {
+                Ok(Self::default())
+            }
+            read => read,
+        }
+    }
 }
 
 impl FromStr for Nodes {
@@ -58,7 +68,7 @@ pub fn hostfile(text: &str) -> anyhow::Result<Vec<String>> {
         ensure!(names.len() <= MAX_HOSTS, HostlistError::TooMany);
         ensure!(count <= MAX_NAMES, "it has more than {MAX_NAMES} names");
     }
-    ensure!(!names.is_empty(), "it names no node");
+    ensure!(!names.is_empty(), HostlistError::Empty);
     Ok(names)
 }
 

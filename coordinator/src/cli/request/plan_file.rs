@@ -4,21 +4,24 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use fleetmark_plan::{
-    ParameterSize, spelling,
+    ParameterSize,
+    limits::REACHES,
+    spelling,
     written::{self, duration, list, read_text},
 };
-use fleetmark_proto::v1::{Limit, Sweep};
+use fleetmark_proto::v1::{Limit, LimitReach, Sweep};
 use toml::{Table, Value};
 
 use super::{Nodes, PlanArgs};
 
 /// Each takes the parser up to 200 bytes. A list of 65,536 nodes, one to a line, has two thirds.
 const MAX_TOKENS: usize = 500_000;
-const KEYS: [&str; 16] = [
+const KEYS: [&str; 17] = [
     "bench",
     "params",
     "env",
     "nodes",
+    "exclude",
     "pairs",
     "topology",
     "limits",
@@ -91,6 +94,7 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
             }
         }
         "nodes" => plan.nodes = Some(Nodes::read(&texts(value)?.join(","), base)?),
+        "exclude" => plan.exclude = vec![Nodes::read_or_none(&texts(value)?.join(","), base)?],
         "pairs" => plan.pairs = Some(text(value)?.into()),
         "topology" => plan.topology = Some(base.join(text(value)?)),
         "limits" => {
@@ -113,7 +117,7 @@ fn set(plan: &mut PlanArgs, key: &str, value: &Value, base: &Path) -> anyhow::Re
     Ok(())
 }
 
-/// Any key but these three is a parameter that narrows it.
+/// Any key but these four is a parameter that narrows it.
 fn limit(table: &Value) -> anyhow::Result<Limit> {
     let mut limit = Limit::default();
     for (key, value) in table
@@ -129,11 +133,20 @@ fn limit(table: &Value) -> anyhow::Result<Limit> {
             "bench" => limit.benchmark = text,
             "min" => limit.min = Some(number()?),
             "max" => limit.max = Some(number()?),
+            "reach" => limit.set_reach(reach(&text)?),
             _ => drop(limit.params.insert(key.clone(), text)),
         }
     }
     ensure!(!limit.benchmark.is_empty(), "each needs a `bench`");
     Ok(limit)
+}
+
+fn reach(text: &str) -> anyhow::Result<LimitReach> {
+    let known = REACHES.iter().find(|it| spelling::same(it.0, text));
+    known.map(|it| it.1).with_context(|| {
+        let hint = spelling::hint(text, REACHES.map(|it| it.0));
+        format!("there is no reach {}; {hint}", spelling::quoted(text))
+    })
 }
 
 /// A table inside `[params]` is a benchmark's or a family's, and narrows its keys.

@@ -16,7 +16,7 @@ pub fn pair_spec(data: &RunData) -> Result<usize> {
     ensure!(
         !choices.is_empty(),
         "a matrix needs a benchmark between pairs, and none is selected from run {}; \
-         --format csv takes any benchmark, also one of groups",
+         --format csv works for any benchmark",
         data.run.id
     );
     choices.sort_by_cached_key(|&spec| {
@@ -45,7 +45,7 @@ pub fn pair_spec(data: &RunData) -> Result<usize> {
     let mut names = Vec::from_iter(choices.iter().map(|&spec| &*benchmark(spec).name));
     names.dedup();
     say(&format!(
-        "Of {} matrices, this is {}. Choose another with --param, or --bench {}.",
+        "The run has {} matrices, and this one is {}. Choose another with --param, or with --bench {}.",
         choices.len(),
         data.specs[chosen].name(),
         names.join("|")

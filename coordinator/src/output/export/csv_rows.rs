@@ -11,13 +11,11 @@ use fleetmark_results::{
 };
 use serde::Serialize;
 
-use super::inert;
+use super::{MAX_FIELD_CHARACTERS, inert};
 
 const HEADER: &str = "run,simulated,benchmark,params,from,to,value,unit,better,status,failure,\
     reason,path,shared,count,min,p50,mean,p99,max,stddev,warnings,\
     ranks,members,left_out,algorithm,nics,fell_back,time_us,algorithm_bandwidth_gb_s,world_size";
-/// A spreadsheet's cell holds 32,767.
-const MAX_CHARACTERS: usize = 32_000;
 
 /// The first columns of a row, which are the same for a whole spec.
 #[derive(Serialize)]
@@ -74,7 +72,7 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
         let figures = stats.map_or([f32::NAN; 6], |s| {
             [s.min, s.p50, s.mean, s.p99, s.max, s.stddev]
         });
-        let bounded = |text: String| inert(&words::excerpt(&text, MAX_CHARACTERS));
+        let bounded = |text: String| inert(&words::excerpt(&text, MAX_FIELD_CHARACTERS));
         let members: &[Place] = group.as_ref().map_or(&[], |it| &it.members);
         let left_out = group.iter().flat_map(|it| &it.left_out);
         let of_group = (

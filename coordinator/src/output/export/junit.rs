@@ -4,9 +4,13 @@
 use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
-use fleetmark_output::{RunData, verdict};
+use fleetmark_output::{
+    RunData,
+    acceptance::{Acceptance, Outcome},
+    verdict,
+};
 use fleetmark_program::say;
-use fleetmark_proto::v1::{Coverage, Finding, RunState, Status};
+use fleetmark_proto::v1::{Coverage, Finding, Status};
 use fleetmark_results::{Cell, outcome, words};
 
 use super::{Owner, xml};
@@ -128,11 +132,6 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
 /// All of these pass exactly if `show` would exit 0.
 fn verdict_cases(data: &RunData) -> Vec<Case> {
     let run = &data.run;
-    let cells = run.coverage.unwrap_or_default();
-    let is_complete = run.state() == RunState::Finished
-        && cells.ok.saturating_add(cells.excused) >= cells.planned
-        && cells.partial == 0
-        && run.missing_agents == 0;
     let mut message = data.heading();
     if run.missing_agents > 0 {
         message += &format!(
@@ -140,9 +139,28 @@ fn verdict_cases(data: &RunData) -> Vec<Case> {
             words::counted(run.missing_agents.into(), "agent")
         );
     }
+    if run.unchecked > 0 {
+        message += &format!(
+            "; limits or earlier findings not checked: {}",
+            run.unchecked
+        );
+    }
+    let acceptance = Acceptance::of(data).map(|it| Case {
+        name: "acceptance".into(),
+        ending: match it.outcome {
+            Outcome::Accepted => Ending::Passed,
+            Outcome::NotAccepted => Ending::Failure,
+            Outcome::Incomplete => Ending::Error,
+        },
+        message: format!(
+            "Acceptance: {}. {}",
+            it.outcome.word(),
+            it.reasons.join(" ")
+        ),
+    });
     let coverage = Case {
         name: "coverage".into(),
-        ending: if is_complete {
+        ending: if run.is_complete() {
             Ending::Passed
         } else {
             Ending::Error
@@ -154,7 +172,11 @@ fn verdict_cases(data: &RunData) -> Vec<Case> {
         ending: Ending::Failure,
         message: finding.summary.clone(),
     });
-    [coverage].into_iter().chain(findings).collect()
+    acceptance
+        .into_iter()
+        .chain([coverage])
+        .chain(findings)
+        .collect()
 }
 
 fn suite(out: &mut dyn Write, name: &str, cases: &[Case]) -> Result<()> {

@@ -4,8 +4,10 @@ use std::{collections::BTreeMap, io::Write};
 
 use anyhow::Result;
 use fleetmark_output::{RunData, verdict};
-use fleetmark_proto::{check_node_name, v1::Finding};
+use fleetmark_proto::v1::Finding;
 use fleetmark_results::words;
+
+use super::is_safe_for_slurm;
 
 const REASON_CHARACTERS: usize = 200;
 /// So many may be drained with no warning, however small the fleet.
@@ -21,7 +23,7 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
             .collect();
         match (objection(finding), nodes) {
             (Some(why), _) => left_alone.push(format!("{why}: {name}")),
-            (None, None) => left_alone.push(format!("a name that was never seen: {name}")),
+            (None, None) => left_alone.push(format!("its agent was never seen: {name}")),
             (None, Some(nodes)) => {
                 for node in nodes {
                     let reasons = drains.entry(node).or_default();
@@ -39,7 +41,7 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
     }
     writeln!(out, "# {}", data.heading())?;
     for line in left_alone {
-        writeln!(out, "# Left alone, {line}")?;
+        writeln!(out, "# Not drained, because {line}")?;
     }
     if !data.has_verdict() {
         writeln!(out, "# This run has no verdict.")?;
@@ -66,14 +68,12 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
 }
 
 fn objection(finding: &Finding) -> Option<&'static str> {
-    // To Slurm, ALL is every node.
-    let is_unsafe = |name: &str| check_node_name(name).is_err() || name.eq_ignore_ascii_case("all");
     if verdict::owners(finding).next().is_none() {
-        Some("no one node's fault")
+        Some("no single node is at fault")
     } else if !finding.confirmed {
-        Some("a suspect only")
-    } else if verdict::owners(finding).any(is_unsafe) {
-        Some("not a safe name")
+        Some("it is not confirmed")
+    } else if !verdict::owners(finding).all(is_safe_for_slurm) {
+        Some("Slurm would misread its name")
     } else {
         None
     }

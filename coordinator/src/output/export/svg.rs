@@ -49,6 +49,7 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
         format!("Values: {}.", summary::meaning(&spec.benchmark)),
         heatmap.describe_axes(),
     ];
+    captions.extend(heatmap.describe_noise(&typicals));
     captions.extend(heatmap.describe_typicals(&typicals));
     let gaps = [Shade::Fault, Shade::Skipped, Shade::Empty];
     let legend: Vec<_> = Shade::scale().chain(gaps).collect();

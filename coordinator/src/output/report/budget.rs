@@ -18,6 +18,8 @@ pub struct Budget {
     /// Whole cells, by their size on the wire. They take less in the page.
     pub detail_bytes: usize,
     pub retest_bytes: usize,
+    /// The values of single groups, which take a few bytes each.
+    pub group_cells: usize,
 }
 
 /// How finely one spec is kept.
@@ -39,6 +41,7 @@ impl Budget {
         picture_bytes: 8_000_000,
         detail_bytes: 5_000_000,
         retest_bytes: 500_000,
+        group_cells: 100_000,
     };
 
     /// Every node pair of every spec comes first, then the rails of the most informative specs.

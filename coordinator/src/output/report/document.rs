@@ -5,14 +5,20 @@ use std::mem;
 use anyhow::Result;
 use fleetmark_output::{
     FleetProfile, RunData,
+    acceptance::Acceptance,
     heatmap::Shade,
     json, summary,
     summary::{Groups, Remarks},
     verdict,
 };
-use fleetmark_proto::v1::{Better, CellResult, ParameterKind};
+use fleetmark_plan::limits::Limits;
+use fleetmark_proto::v1::{Better, CellResult, ParameterKind, ParameterRole, Scope};
 use fleetmark_results::{
-    Cell, Group, MAX_GPUS, Place, Site, baseline::Tier, specs, words, words::SIMULATED,
+    Cell, Group, MAX_GPUS, Place, Site,
+    baseline::{Expected, PairCoverage, Tier},
+    peak::Peaks,
+    specs, words,
+    words::SIMULATED,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -20,19 +26,37 @@ use serde_json::{Value, json};
 use super::{
     budget::Budget,
     details::Pool,
+    findings,
+    groups::GroupValues,
+    limit::CellLimit,
     page::{Blobs, deflate},
     plane::Legend,
     sheet::{Range, Sheet},
 };
 
-pub(super) fn render(
-    data: &RunData,
-    mut sheets: Vec<Sheet>,
-    groups: Groups,
-    retests: Pool,
-    remarks: &Remarks,
-    budget: Budget,
-) -> Result<String> {
+/// What has been kept of a run's results.
+pub struct Gathered<'a> {
+    pub sheets: Vec<Sheet<'a>>,
+    pub groups: Groups<'a>,
+    pub values: GroupValues<'a>,
+    pub retests: Pool,
+    pub remarks: Remarks<'a>,
+    pub peaks: &'a Peaks,
+    pub limits: &'a Limits,
+    pub pairs: PairCoverage,
+}
+
+pub(super) fn render(data: &RunData, gathered: Gathered, budget: Budget) -> Result<String> {
+    let Gathered {
+        mut sheets,
+        groups,
+        values,
+        retests,
+        remarks,
+        peaks,
+        limits,
+        pairs,
+    } = gathered;
     let RunData {
         run, layout, site, ..
     } = data;
@@ -47,10 +71,27 @@ pub(super) fn render(
     };
     let coverage = words::coverage(&run.coverage.unwrap_or_default());
     let retested = retests.offered;
-    let (retests, _) = pack_cells(site, retests.into_cells().map(|it| (it, None)), &mut blobs)?;
+    let (retests, _) = pack_cells(
+        site,
+        peaks,
+        limits,
+        retests.into_cells().map(|it| (it, None)),
+        &mut blobs,
+    )?;
     let rails = |node| {
         Vec::from_iter((0..site.gpus(node)).map(|gpu| site.rail(Place::new(node, Some(gpu)))))
     };
+    let port_names = |node: usize| {
+        Vec::from_iter(
+            site.nodes[node]
+                .rdma_ports()
+                .iter()
+                .map(|it| it.name.as_str()),
+        )
+    };
+    let cautions = data.verdict.as_ref().map_or(&[][..], |it| &it.warnings);
+    let mut notes = data.notes();
+    notes.retain(|note| !cautions.contains(note));
     let port_rails = |node: usize| {
         let ports = 0..site.nodes[node].rdma_ports().len().min(MAX_GPUS);
         Vec::from_iter(ports.map(|port| site.rail(Place::of_nic(node, port))))
@@ -60,17 +101,24 @@ pub(super) fn render(
         "run": json::Run::from(run),
         "took": summary::took(run),
         "coverage": coverage,
+        "pairs": pairs,
         "headline": headline,
         "failure": data.verdict.as_ref().map(|verdict| &verdict.failure),
-        "findings": Vec::from_iter(data.findings().iter().map(json::Finding::from)),
-        "notes": data.notes(),
+        "findings": findings::findings(data),
+        "acceptance": Acceptance::of(data),
+        "retest": findings::retest(data),
+        "cautions": cautions,
+        "notes": notes,
         "nodes": Vec::from_iter(layout.nodes.iter().map(json::Node::from)),
         "rails": Vec::from_iter((0..site.nodes.len()).map(rails)),
+        "ports": Vec::from_iter((0..site.nodes.len()).map(port_names)),
         "portRails": Vec::from_iter((0..site.nodes.len()).map(port_rails)),
         "railCount": site.rail_count(),
         "thresholds": Shade::thresholds(),
+        "negligible": Expected::NEGLIGIBLE,
         "sheets": sheets,
         "groups": groups.into_tables(),
+        "collectives": values.finish(),
         "retests": retests,
         "retested": retested,
         "unmeasured": remarks.unmeasured.groups(),
@@ -83,7 +131,12 @@ pub(super) fn render(
         true => format!("Fleetmark run {} ({SIMULATED})", run.id),
         false => format!("Fleetmark run {}", run.id),
     };
-    Ok(blobs.into_page(&title, &format!("{coverage}. Verdict: {headline}.")))
+    let (measured, possible) = (
+        words::count(pairs.between),
+        words::counted(pairs.possible, "pair"),
+    );
+    let summary = format!("{coverage}, on {measured} of {possible} of nodes. Verdict: {headline}.");
+    Ok(blobs.into_page(&title, &summary))
 }
 
 #[derive(Serialize)]
@@ -115,17 +168,20 @@ fn pack_planes(
     Ok(packed)
 }
 
-/// Each cell comes with its typical value. Gives the blob, and the number of cells in it.
+/// Each cell comes with what is expected of it. Gives the blob, and the number of cells in it.
 fn pack_cells(
     site: &Site,
-    cells: impl Iterator<Item = (Cell, Option<f32>)>,
+    peaks: &Peaks,
+    limits: &Limits,
+    cells: impl Iterator<Item = (Cell, Option<Expected>)>,
     blobs: &mut Blobs,
 ) -> Result<(usize, u64)> {
     #[derive(Serialize)]
     struct Row {
         sheet: usize,
         turn: u32,
-        typical: Option<f32>,
+        expected: Option<Expected>,
+        limit: Option<CellLimit>,
         group: Option<Value>,
         #[serde(flatten)]
         cell: json::Cell,
@@ -133,8 +189,10 @@ fn pack_cells(
     // The sheet has the parameters, which may be as long as a kernel's source.
     let unnamed = json::Spec::default();
     let (mut lines, mut count) = (Vec::new(), 0);
-    for (cell, typical) in cells {
+    for (cell, expected) in cells {
         let (from, to) = site.endpoints(cell.trip);
+        let peak = peaks.share(site, &cell).map(Into::into);
+        let limit = CellLimit::of(limits, site, &cell);
         let result = CellResult {
             from: Some(from),
             to,
@@ -146,10 +204,14 @@ fn pack_cells(
             |it: &Group| json!({"name": site.group_name(&it.members), "ranks": it.members.len()});
         let row = Row {
             group: cell.group.as_deref().map(name),
-            typical,
+            expected,
+            limit,
             sheet: cell.spec,
             turn: cell.retest,
-            cell: json::Cell::new(&unnamed, "", result),
+            cell: json::Cell {
+                peak,
+                ..json::Cell::new(&unnamed, "", result)
+            },
         };
         serde_json::to_writer(&mut lines, &row)?;
         lines.push(b'\n');
@@ -170,31 +232,43 @@ fn describe_sheet(
     let param = |name: &&str| {
         let is_size = specs::kind(benchmark, name) == ParameterKind::Bytes;
         let bytes = spec.params[*name].parse::<u64>().ok().filter(|_| is_size);
-        json!({"name": name, "value": specs::value(benchmark, spec, name), "bytes": bytes})
+        let declared = benchmark.parameters.iter().find(|it| it.name == *name);
+        json!({
+            "name": name,
+            "value": specs::value(benchmark, spec, name),
+            "bytes": bytes,
+            "isSize": declared.is_some_and(|it| it.role() == ParameterRole::Size),
+        })
     };
     let describe = |(tier, range): (&Tier, &Range)| {
         let tiers = sheet.typicals.by_tier(number);
-        json!({"tier": tier, "place": tier.place(tiers), "typical": tiers.get(tier), "range": range})
+        json!({
+            "tier": tier,
+            "place": tier.place(tiers),
+            "typical": tiers.get(tier),
+            "margin": sheet.typicals.margin(number, tier.reach()),
+            "range": range,
+        })
     };
-    let with_typical = |cell: Cell| {
-        let typical = sheet
-            .typicals
-            .get(number, cell.trip, &data.site.path(&cell));
-        (cell, typical)
+    let with_expected = |cell: Cell| {
+        let expected = (sheet.typicals).expected(number, cell.trip, &data.site.path(&cell));
+        (cell, expected)
     };
-    let cells = sheet.details.into_cells().map(with_typical);
-    let (details, detailed) = pack_cells(&data.site, cells, blobs)?;
+    let cells = sheet.details.into_cells().map(with_expected);
+    let (details, detailed) = pack_cells(&data.site, sheet.peaks, sheet.limits, cells, blobs)?;
     Ok(json!({
         "benchmark": benchmark.name,
         "summary": benchmark.summary,
         "meaning": summary::meaning(benchmark),
         "unit": benchmark.unit,
         "onNic": benchmark.on_nic,
+        "isPair": benchmark.scope() == Scope::Pair,
+        "isBurnIn": benchmark.is_burn_in,
         "higherIsBetter": benchmark.better() == Better::Higher,
         "params": Vec::from_iter(names.iter().map(param)),
         "rank": sheet.share.rank,
         "ended": sheet.ended,
-        "faults": sheet.faults,
+        "pairs": sheet.typicals.coverage_of(number),
         "tiers": Vec::from_iter(sheet.ranges.iter().map(describe)),
         "planes": planes,
         "details": details,

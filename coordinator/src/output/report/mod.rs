@@ -3,6 +3,9 @@
 mod budget;
 mod details;
 mod document;
+mod findings;
+mod groups;
+mod limit;
 mod named;
 mod page;
 mod plane;
@@ -17,9 +20,14 @@ use fleetmark_output::{
     RunData,
     summary::{Groups, Remarks},
 };
+use fleetmark_plan::limits::Limits;
+use fleetmark_results::peak::Peaks;
 
 pub use self::page::dashboard_page;
-use self::{budget::Budget, details::Pool, named::Named, sheet::Sheet};
+use self::{
+    budget::Budget, details::Pool, document::Gathered, groups::GroupValues, named::Named,
+    sheet::Sheet,
+};
 
 pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
     Ok(out.write_all(render(data, Budget::DEFAULT)?.as_bytes())?)
@@ -30,11 +38,17 @@ fn render(data: &RunData, budget: Budget) -> Result<String> {
     let mut remarks = Remarks::new(data);
     let typicals = data.typicals(|cell| remarks.add(cell))?;
     let named = Named::new(data);
+    let peaks = Peaks::new(&data.layout);
+    let layout = &data.layout;
+    // They were checked when the run was submitted.
+    let limits = Limits::new(&layout.plan().limits, &layout.specs, &layout.benchmarks);
+    let limits = limits.unwrap_or_default();
     let shares = budget.shares(data).into_iter();
-    let sheet = |share| Sheet::new(&data.site, &typicals, share);
+    let sheet = |share| Sheet::new(&data.site, &typicals, &peaks, &limits, share);
     let mut sheets: Vec<_> = shares.map(sheet).collect();
     let mut retests = Pool::new(budget.retest_bytes);
     let mut groups = Groups::new(data);
+    let mut values = GroupValues::new(data, budget.group_cells);
     for row in data.rows() {
         let mut cell = data.site.cell(row?)?;
         // The page finds a finding's retests by their two ends.
@@ -43,10 +57,20 @@ fn render(data: &RunData, budget: Budget) -> Result<String> {
         }
         let relevance = named.relevance(&cell);
         match cell.retest {
-            0 if groups.add(&cell) => {}
+            0 if groups.add(&cell) => values.add(&cell),
             0 => sheets[cell.spec].add(&cell, relevance),
             _ => retests.offer(relevance as u64, &cell),
         }
     }
-    document::render(data, sheets, groups, retests, &remarks, budget)
+    let gathered = Gathered {
+        sheets,
+        groups,
+        values,
+        retests,
+        remarks,
+        peaks: &peaks,
+        limits: &limits,
+        pairs: typicals.coverage,
+    };
+    document::render(data, gathered, budget)
 }

@@ -11,26 +11,47 @@ use sha2::{Digest, Sha256};
 const TEMPLATE: &str = include_str!("page/page.html");
 const STYLE: &str = include_str!("page/page.css");
 /// Each after those that it imports.
-const MODULES: [&str; 13] = [
+const MODULES: &[&str] = &[
+    include_str!("page/display.js"),
     include_str!("page/dom.js"),
     include_str!("page/axes.js"),
+    include_str!("page/address.js"),
     include_str!("page/data.js"),
+    include_str!("page/names.js"),
     include_str!("page/scale.js"),
+    include_str!("page/planes.js"),
     include_str!("page/views.js"),
+    include_str!("page/subjects.js"),
+    include_str!("page/flows.js"),
+    include_str!("page/evidence.js"),
+    include_str!("page/worst.js"),
     include_str!("page/paint.js"),
     include_str!("page/heatmap.js"),
+    include_str!("page/limits.js"),
     include_str!("page/cells.js"),
     include_str!("page/charts.js"),
+    include_str!("page/sweeps.js"),
+    include_str!("page/coverage.js"),
+    include_str!("page/findings.js"),
     include_str!("page/explorer.js"),
     include_str!("page/verdict.js"),
+    include_str!("page/search.js"),
+    include_str!("page/inventory.js"),
+    include_str!("page/acceptance.js"),
+    include_str!("page/retest.js"),
+    include_str!("page/groups.js"),
+    include_str!("page/part.js"),
+    include_str!("page/nics.js"),
+    include_str!("page/burn.js"),
     include_str!("page/tables.js"),
     include_str!("page/main.js"),
 ];
 
 const DASHBOARD: &str = include_str!("page/dashboard.html");
-const DASHBOARD_MODULES: [&str; 4] = [
+const DASHBOARD_MODULES: [&str; 5] = [
     MODULES[0],
     MODULES[1],
+    MODULES[2],
     include_str!("page/history.js"),
     include_str!("page/dashboard.js"),
 ];
@@ -77,7 +98,7 @@ impl Blobs {
         let template = TEMPLATE
             .replace("{title}", title)
             .replace("{summary}", summary);
-        with_code(&template, &MODULES).replace("<!--blobs-->", &self.0.concat())
+        with_code(&template, MODULES).replace("<!--blobs-->", &self.0.concat())
     }
 }
 

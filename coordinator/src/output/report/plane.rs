@@ -1,18 +1,20 @@
 //! One heatmap's squares, each the worst of its cells, and their packing into two bytes each.
 
-use std::io;
+use std::{f32::consts::LN_2, io};
 
 use fleetmark_proto::v1::{Better, Measurement};
-use fleetmark_results::outcome;
-use serde::Serialize;
+use fleetmark_results::{baseline::Expected, outcome, peak::Peak};
+use serde::{Serialize, Serializer};
+use serde_json::json;
 
-use super::{budget::Share, page::deflate};
+use super::{budget::Share, limit::CellLimit, page::deflate};
 
 /// A badness is 0 for no cell, a status's severity if it was not tried, a value's logarithm, or
 /// `FAULTS` plus a fault's severity. So the greater of two is the one to show.
 const FAULTS: u16 = u16::MAX - 7;
 const VALUES: std::ops::Range<u16> = 8..FAULTS;
 const STEPS_PER_DOUBLING: f32 = 512.0;
+const EXCESS_PER_STEP: f32 = LN_2 / STEPS_PER_DOUBLING;
 const ONE: f32 = 32768.0;
 /// In a packed square, lower bytes are severities.
 const FIRST_LEVEL: u8 = 6;
@@ -58,6 +60,20 @@ impl Part {
     }
 }
 
+/// What a cell is measured against. A plane has few of these.
+#[derive(Clone, Copy, Default, PartialEq, Serialize)]
+pub struct Reference {
+    pub expected: Option<Expected>,
+    #[serde(serialize_with = "describe_peak")]
+    pub peak: Option<Peak>,
+    pub limit: Option<CellLimit>,
+}
+
+fn describe_peak<S: Serializer>(peak: &Option<Peak>, to: S) -> Result<S::Ok, S::Error> {
+    let describe = |it: Peak| json!({"name": it.name(), "value": it.gigabytes_per_second()});
+    peak.map(describe).serialize(to)
+}
+
 pub struct Plane {
     part: Part,
     block: usize,
@@ -65,10 +81,10 @@ pub struct Plane {
     better: Better,
     /// The badness of each square's worst cell.
     pub squares: Vec<u16>,
-    /// For each square, that cell's place in `typicals`.
+    /// For each square, that cell's place in `references`.
     classes: Vec<u8>,
     /// The first is for cells that have none, and for those past the 255th.
-    typicals: Vec<Option<f32>>,
+    references: Vec<Reference>,
 }
 
 /// How to read a packed plane.
@@ -83,7 +99,7 @@ pub struct Legend {
     /// The share by which a level may differ from the measurement.
     error: f32,
     /// What the second half of the bytes refers to.
-    typicals: Vec<Option<f32>>,
+    references: Vec<Reference>,
 }
 
 impl Plane {
@@ -102,7 +118,7 @@ impl Plane {
             better,
             squares: vec![0; rows * columns],
             classes: vec![0; rows * columns],
-            typicals: vec![None],
+            references: vec![Reference::default()],
         }
     }
 
@@ -112,12 +128,12 @@ impl Plane {
         node: usize,
         column: usize,
         ended: &Measurement,
-        typical: Option<f32>,
+        reference: Reference,
     ) -> u16 {
-        if self.typicals.len() < 256 && !self.typicals.contains(&typical) {
-            self.typicals.push(typical);
+        if self.references.len() < 256 && !self.references.contains(&reference) {
+            self.references.push(reference);
         }
-        let class = self.typicals.iter().position(|&known| known == typical);
+        let class = self.references.iter().position(|&known| known == reference);
         let column = column / if self.part.is_square() { self.block } else { 1 };
         let index = node / self.block * self.columns + column;
         self.keep_worse(index, badness(self.better, ended), class.unwrap_or(0) as u8)
@@ -136,8 +152,11 @@ impl Plane {
         if !VALUES.contains(&badness) {
             return badness;
         }
-        let relative = |typical| f32::from(badness) - steps(self.better, typical);
-        let severity = self.typicals[usize::from(class)].map_or(ONE, relative);
+        let relative = |expected: Expected| {
+            let steps = f32::from(badness) - ONE - steps(self.better, expected.typical);
+            ONE + expected.discount(steps * EXCESS_PER_STEP) / EXCESS_PER_STEP
+        };
+        let severity = (self.references[usize::from(class)].expected).map_or(ONE, relative);
         (severity as u16).clamp(VALUES.start, VALUES.end - 1)
     }
 
@@ -187,7 +206,7 @@ impl Plane {
             block: self.block,
             columns: self.columns,
             levels,
-            typicals: self.typicals.clone(),
+            references: self.references.clone(),
             error: ((1 << shift) as f32 / 2.0 / STEPS_PER_DOUBLING).exp2() - 1.0,
         };
         let bytes = self.squares.iter().map(|&b| byte_of[usize::from(b)]);
@@ -203,7 +222,7 @@ impl Plane {
             columns,
             squares: vec![0; count],
             classes: vec![0; count],
-            typicals: self.typicals.clone(),
+            references: self.references.clone(),
             ..*self
         };
         for (index, (&badness, &class)) in self.squares.iter().zip(&self.classes).enumerate() {

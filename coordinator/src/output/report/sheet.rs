@@ -2,18 +2,20 @@
 
 use std::collections::BTreeMap;
 
+use fleetmark_plan::limits::Limits;
 use fleetmark_results::{
     Cell, Site,
-    baseline::{Tier, Typicals, times_worse},
-    outcome,
+    baseline::{Tier, Typicals},
+    peak::Peaks,
 };
 use serde::Serialize;
 
 use super::{
     budget::Share,
     details::{Details, Priority},
+    limit::CellLimit,
     named::Relevance,
-    plane::{Part, Plane},
+    plane::{Part, Plane, Reference},
 };
 
 /// The measured cells of one tier.
@@ -22,29 +24,39 @@ pub struct Range {
     count: u64,
     min: f32,
     max: f32,
-    /// How many times worse than typical the worst of them is.
+    /// How many times worse than typical the worst of them is shown.
     factor: f32,
+    /// The least and the greatest share of their hardware's peak.
+    shares: Option<[f32; 2]>,
 }
 
 pub struct Sheet<'a> {
     site: &'a Site,
     pub typicals: &'a Typicals,
+    pub peaks: &'a Peaks,
+    pub limits: &'a Limits,
     pub share: Share,
     pub ended: u64,
-    pub faults: u64,
     pub ranges: BTreeMap<Tier, Range>,
     pub planes: BTreeMap<Part, Plane>,
     pub details: Details,
 }
 
 impl<'a> Sheet<'a> {
-    pub fn new(site: &'a Site, typicals: &'a Typicals, share: Share) -> Self {
+    pub fn new(
+        site: &'a Site,
+        typicals: &'a Typicals,
+        peaks: &'a Peaks,
+        limits: &'a Limits,
+        share: Share,
+    ) -> Self {
         Self {
             site,
             typicals,
+            peaks,
+            limits,
             share,
             ended: 0,
-            faults: 0,
             ranges: BTreeMap::new(),
             planes: BTreeMap::new(),
             details: Details::new(share.detail_bytes),
@@ -54,25 +66,37 @@ impl<'a> Sheet<'a> {
     pub fn add(&mut self, cell: &Cell, relevance: Relevance) {
         let (site, ended) = (self.site, &cell.measurement);
         self.ended += 1;
-        self.faults += u64::from(outcome::is_fault(ended.status()));
         let tier = self.typicals.tier(cell.spec, cell.trip);
-        let typical = self.typicals.get(cell.spec, cell.trip, &site.path(cell));
+        let expected = self
+            .typicals
+            .expected(cell.spec, cell.trip, &site.path(cell));
+        let of_peak = self.peaks.share(site, cell);
         if let Some(value) = ended.value {
-            let factor = times_worse(self.share.better, value, typical.unwrap_or(value));
+            let factor = expected.map_or(1.0, |it| it.factor(self.share.better, value));
             let range = self.ranges.entry(tier).or_insert(Range {
                 count: 0,
                 min: value,
                 max: value,
                 factor,
+                shares: None,
             });
             range.count += 1;
             (range.min, range.max) = (range.min.min(value), range.max.max(value));
             range.factor = range.factor.max(factor);
+            if let Some(share) = of_peak.map(|it| it.fraction) {
+                let [least, most] = range.shares.unwrap_or([share; 2]);
+                range.shares = Some([least.min(share), most.max(share)]);
+            }
         }
         let (part, column) = self.place(cell, tier);
         let new = || Plane::new(part, site.nodes.len(), site.rail_count(), self.share);
         let plane = self.planes.entry(part).or_insert_with(new);
-        let severity = plane.add(cell.trip.0.node(), column, ended, typical);
+        let reference = Reference {
+            expected,
+            peak: of_peak.map(|it| it.peak),
+            limit: CellLimit::of(self.limits, site, cell),
+        };
+        let severity = plane.add(cell.trip.0.node(), column, ended, reference);
         let priority = match ended.value {
             _ if relevance == Relevance::NamedLink => Priority::OnNamedLink,
             Some(_) => Priority::Worst,

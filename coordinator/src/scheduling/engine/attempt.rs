@@ -309,7 +309,7 @@ impl Attempt {
     fn late_for_exchange(&self, context: &StageContext) -> Option<String> {
         let late = self.workers.late_rank()?;
         Some(format!(
-            "{} did not reach the barrier within {}: check that node, or raise --timeout",
+            "{} was not ready to start with the others within {}: check that node, or raise --timeout",
             context.name(self.place(late)),
             humantime::format_duration(context.timeout)
         ))

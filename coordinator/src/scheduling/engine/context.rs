@@ -187,12 +187,14 @@ impl StageContext {
             excused: self.is_default_plan && (is_alone || lacks_gpu),
         };
         let no_partner = match self.stage().scope() {
-            Scope::PairInNode => "nothing to pair with: it needs one agent with two GPUs",
+            Scope::PairInNode => {
+                "there is nothing to pair with: this benchmark needs an agent with at least two GPUs"
+            }
             Scope::Group => "its group has no other GPU: add agents, or choose a wider `group`",
             _ if self.stage().on_nic => {
                 "no other node has a NIC on its rail: add agents, or use --pairs full"
             }
-            _ => "nothing to pair with: add agents, as with `run --agents 2`",
+            _ => "there is nothing to pair with: add agents, for example with `run --agents 2`",
         };
         if job.is_group() {
             self.leave_out_unable(due, job, &world.fleet);
@@ -251,7 +253,7 @@ impl StageContext {
         let (offers, stage) = (&fleet[self.agent(place)].offers, self.stage());
         match offers.get(benchmark) {
             None if self.site_setup.is_some() => Some(
-                "the agent has no good file for this benchmark: see its --benchmarks, and `agent doctor`",
+                "the agent has no valid file for this benchmark: check its --benchmarks folder, and run `agent doctor`",
             ),
             None => Some("the agent is too old to have this benchmark: upgrade it"),
             Some(reason) if !reason.is_empty() => Some(reason.as_str()),
@@ -262,14 +264,14 @@ impl StageContext {
                     .is_some_and(|it| !offers.contains_key(it)) =>
             {
                 Some(
-                    "the agent's file for this benchmark has another scope, unit or direction: give all nodes the same",
+                    "the agent's file for this benchmark has another scope, unit or direction: give every node the same file",
                 )
             }
             Some(_) if stage.on_nic && !place.is_nic() => {
                 Some("the node had no RDMA port when the run was submitted")
             }
             Some(_) if stage.on_nic && stage.on_gpu && self.gpu_index(place).is_none() => {
-                Some("the NIC serves none of the agent's GPUs: use memory=host")
+                Some("the NIC serves none of the agent's GPUs: measure it with --param memory=host")
             }
             Some(_) if stage.on_gpu && self.gpu_index(place).is_none() => {
                 Some("this needs a GPU, and the node has none")

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use fleetmark_plan::{job::Job, retry::CellId};
 use fleetmark_proto::v1;
-use fleetmark_results::{Batch, Place};
+use fleetmark_results::{Batch, Place, trip_code};
 use roaring::RoaringTreemap;
 
 /// A job of a stage: its first and its last member, as planned.
@@ -18,7 +18,7 @@ impl JobId {
     }
 
     fn key(self) -> u64 {
-        u64::from(self.0.code()) << 32 | u64::from(self.1.code())
+        trip_code((self.0, self.1))
     }
 }
 

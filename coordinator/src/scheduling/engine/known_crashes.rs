@@ -73,7 +73,8 @@ impl KnownCrashes {
                 let reason = self.fatal.get(&part).or(twice.map(|(_, reason)| reason));
                 reason.filter(|_| !self.survived.contains(part.0))
             })?;
-        let reason = format!("not tried, since it killed a worker before: {reason}");
+        let reason =
+            format!("this was not tried, because it crashed a worker earlier in the run: {reason}");
         Some(Measurement::failed(Failure::Crash, reason))
     }
 }

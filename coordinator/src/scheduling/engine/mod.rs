@@ -51,7 +51,6 @@ pub const GAVE_WAY: &str = "it gave way to run";
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LinkId(pub u64);
 
-#[expect(clippy::large_enum_variant, reason = "nearly every event is a message")]
 pub enum Event {
     Message(LinkId, agent_message::Kind),
     Closed(LinkId),

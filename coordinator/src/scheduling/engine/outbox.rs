@@ -81,7 +81,7 @@ pub enum Change {
     Profile(JobProfile),
     /// It has been given stages of retests, or its nodes' NICs have been read again.
     Layout(Arc<Layout>),
-    Verdict(Verdict),
+    Verdict(Box<Verdict>),
     /// Its state, and why or what it waits for.
     State(RunState, String),
     /// It has been told to stop, for this reason, and is writing off its cells.

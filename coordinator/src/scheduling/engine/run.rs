@@ -17,8 +17,8 @@ use super::{
 
 /// A run to be done, and what of it is stored already.
 pub struct Work {
-    id: u32,
-    layout: Arc<Layout>,
+    pub id: u32,
+    pub layout: Arc<Layout>,
     progress: Vec<Progress>,
     /// How long ago it started, if an earlier coordinator started it.
     pub elapsed: Duration,
@@ -161,7 +161,7 @@ impl Run {
         match review {
             Review::Verdict(verdict) => {
                 self.failure.clone_from(&verdict.failure);
-                self.store(world, Change::Verdict(verdict));
+                self.store(world, Change::Verdict(verdict.into()));
                 self.phase = Phase::Reviewed;
             }
             // It has been cancelled meanwhile, and asks again.
@@ -266,7 +266,7 @@ impl Run {
             let deadline = humantime::format_duration(deadline);
             self.cancel(
                 format!(
-                    "the run's deadline of {deadline} passed: allow it more time, and --resume it"
+                    "the run's deadline of {deadline} passed: measure the rest with --resume and a longer --deadline"
                 ),
                 world,
             );

@@ -26,7 +26,7 @@ pub fn hello(hello: &Hello) -> Result<(), String> {
     check_node_name(&hello.name)?;
     if hello.encoded_len() > MAX_HELLO_BYTES {
         return Err(format!(
-            "an agent's Hello may have at most {MAX_HELLO_BYTES} bytes"
+            "an agent's description of its node may have at most {MAX_HELLO_BYTES} bytes"
         ));
     }
     if !hello.inventory.as_ref().is_none_or(fits) {

@@ -3,6 +3,7 @@
 
 mod circle;
 mod groups;
+mod jobs;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,8 +17,8 @@ use std::{
 use fleetmark_proto::v1::{Endpoint, Layout, Node, Pace, Pair, Pattern, RdmaPort, Scope, Stage};
 use fleetmark_results::{Grouping, MAX_GPUS, Place, rails, specs};
 
-pub use self::worlds::MAX_WORLD_SIZE;
 use self::{circle::Circles, groups::Groups, table::Table, worlds::Worlds};
+pub use self::{jobs::Jobs, worlds::MAX_WORLD_SIZE};
 
 /// The rounds that `quick` spends between nodes, and inside each node.
 const QUICK_ROUNDS: (usize, usize) = (5, 2);
@@ -284,6 +285,13 @@ impl Schedule {
             first += phase.rounds();
         }
         None
+    }
+
+    /// All of an endpoint's turns.
+    pub fn turns(&self, index: usize) -> impl Iterator<Item = Turn> {
+        std::iter::successors(self.next(index, 0), move |it| {
+            self.next(index, it.round + 1)
+        })
     }
 
     /// All that take part in an endpoint's turn, in order.

@@ -93,7 +93,7 @@ fn a_wrong_file_is_refused_with_the_cause() {
         ("", "no line such as"),
         ("\nSwitchName=s0 Node=n1", "line 2: there is no key"),
         ("[]", "lists no topology"),
-        ("- {topology: t, torus3d: {}}", "none of tree, block"),
+        ("- {topology: t, torus3d: {}}", "is not a tree, block"),
         (
             "- topology: t\n  ring: {rings: [{ring: a, node: n1}]}",
             "unknown field `node`",

@@ -59,7 +59,7 @@ pub fn parse(text: &str) -> anyhow::Result<Topology> {
     let switches = match (&entry.tree, entry.flat) {
         (Some(tree), _) => &tree.switches,
         (None, Some(_)) => return Ok(Topology::default()),
-        (None, None) => bail!("{name} is none of tree, block, ring and flat"),
+        (None, None) => bail!("{name} is not a tree, block, ring or flat topology"),
     };
     let mut tree = Tree::default();
     for it in switches {

@@ -45,21 +45,23 @@ static SETUP: Setup = Setup {
 };
 
 const TIME: Parameter = Parameter::count("time_ms", 0..=60_000, &["1000"])
-    .help("How long to measure; 0 runs once and gives no value");
+    .help("How long to measure. With 0, the loop runs once and there is no value");
 
 static FREQUENCY: Benchmark = Benchmark {
     name: "cpu.frequency",
-    summary: "The cycle counter's rate against the clock, which is not the cores' speed",
+    summary: "The rate of the CPU's cycle counter. This is not the speed of its cores",
     parameters: &[TIME],
     ..Benchmark::new(&SETUP, "GHz", Better::Higher)
 };
 
 static CPE: Benchmark = Benchmark {
     name: "cpu.cpe",
-    summary: "Cycles of the counter for each element of a small loop, on one core",
+    summary: "The counter cycles that one core takes for each element of a small loop",
     parameters: &[
-        Parameter::choice("loop", loops::NAMES, loops::NAMES)
-            .help("Dependent multiplications, independent additions, or dependent loads"),
+        Parameter::choice("loop", loops::NAMES, loops::NAMES).help(
+            "The loop to time: dependent multiplications, independent additions, or \
+                dependent loads",
+        ),
         Parameter::count("elements", 1..=1 << 26, &["2048"])
             .help("The array's length, in words of 8 bytes"),
         TIME,

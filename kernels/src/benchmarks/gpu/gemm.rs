@@ -28,13 +28,14 @@ pub(super) static SETUP: Setup = Setup {
 
 pub(crate) static GEMM: Benchmark = Benchmark {
     name: "gpu.gemm",
-    summary: "cuBLAS's product of two square matrices of random numbers",
+    summary: "The speed at which cuBLAS multiplies two square matrices of random numbers",
     parameters: &[
         Parameter::choice("precision", PRECISIONS, PRECISIONS)
-            .help("The inputs' precision; sums are in fp32"),
-        Parameter::count("rows", 1..=32_768, &["8192"]).help("Rows, and columns, of each matrix"),
+            .help("The precision of the inputs. Sums are always in fp32"),
+        Parameter::count("rows", 1..=32_768, &["8192"])
+            .help("The number of rows and columns in each matrix"),
         Parameter::count("iterations", 1..=100_000, &["20"])
-            .help("Timed products; some hundreds bring a GPU to its power limit"),
+            .help("How many multiplications to time. A few hundred bring a GPU to its power limit"),
     ],
     // A healthy node may well lack cuBLAS, and its default plan would then be incomplete.
     in_default_plan: None,

@@ -14,8 +14,10 @@ const WARMUPS: usize = 200;
 
 pub(crate) static LAUNCH: Benchmark = Benchmark {
     name: "gpu.launch",
-    summary: "From launching an empty kernel until the host sees that it has ended",
-    parameters: &[Parameter::count("iterations", 1..=1_000_000, &["2000"]).help("Timed launches")],
+    summary: "The time from launching an empty kernel until the host sees that it has ended",
+    parameters: &[
+        Parameter::count("iterations", 1..=1_000_000, &["2000"]).help("How many launches to time")
+    ],
     in_default_plan: Some(&[]),
     ..Benchmark::latency(&SETUP)
 };

@@ -8,7 +8,9 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED;
 
 use super::{Bench, numbers::one_thread_each, run_cells};
 use crate::{
-    contract::{Benchmark, Measurement, Miss, Outcome, Parameter, Setup, Spec, Stats},
+    contract::{
+        Benchmark, Bottleneck, Hardware, Measurement, Miss, Outcome, Parameter, Setup, Spec, Stats,
+    },
     platform::cuda::{Buffer, Error, Gpu, Module},
 };
 
@@ -28,10 +30,10 @@ static SETUP: Setup = Setup {
 
 pub(crate) static MEMTEST: Benchmark = Benchmark {
     name: "gpu.memtest",
-    summary: "Writes and checks patterns over nearly all free memory, counting bytes read and bytes written",
-    parameters: &[
-        Parameter::duration(&["5"]).help("How long to go on. Every pattern is tried at least once")
-    ],
+    summary: "A memory test: writes and checks patterns in nearly all of the GPU's free memory",
+    parameters: &[Parameter::duration(&["5"])
+        .help("How long the test lasts. Every pattern is tried at least once")],
+    bottleneck: Some(Bottleneck::new(Hardware::GpuMemory, 0)),
     ..Benchmark::bandwidth(&SETUP)
 };
 

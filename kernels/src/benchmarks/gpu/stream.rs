@@ -7,7 +7,7 @@ use super::{
     numbers::{Format, Numbers, one_thread_each, spot_checks},
 };
 use crate::{
-    contract::{Benchmark, Miss, Outcome, Parameter, Spec},
+    contract::{Benchmark, Bottleneck, Hardware, Miss, Outcome, Parameter, Spec},
     harness::timing::{Hooks, Options, Timing, do_bench},
     platform::cuda::{Gpu, Module},
 };
@@ -26,6 +26,7 @@ pub(crate) static STREAM: Benchmark = Benchmark {
             .help("The size of each of three arrays"),
     ],
     in_default_plan: Some(&[("op", &["triad"])]),
+    bottleneck: Some(Bottleneck::in_gpu(Hardware::GpuMemory)),
     ..Benchmark::bandwidth(&SETUP)
 };
 

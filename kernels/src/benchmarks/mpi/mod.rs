@@ -96,8 +96,9 @@ static LATENCY: Benchmark = Benchmark {
     name: IN_DEFAULT_PLAN,
     summary: "The round trip of a message between two MPI ranks",
     parameters: &[
-        Parameter::size(1..=16 << 20, &["8"]).help("The message's size, each way"),
-        iterations(&["1000"]).help("The round trips to time"),
+        Parameter::size(1..=16 << 20, &["8"])
+            .help("The size of the message, which is the same in both directions"),
+        iterations(&["1000"]).help("How many round trips to time"),
         TIME_LIMIT,
     ],
     ..Benchmark::latency(&SETUP)
@@ -107,9 +108,11 @@ static BANDWIDTH: Benchmark = Benchmark {
     name: "mpi.bandwidth",
     summary: "The throughput of a large message between two MPI ranks, one way",
     parameters: &[
-        Parameter::size(1..=256 << 20, &["16777216"])
-            .help("One message's size. A link too slow for it in the time limit gets smaller ones"),
-        iterations(&["15"]).help("The messages to time"),
+        Parameter::size(1..=256 << 20, &["16777216"]).help(
+            "The size of one message. Smaller ones are sent if the link is too slow for \
+                the time limit",
+        ),
+        iterations(&["15"]).help("How many messages to time"),
         TIME_LIMIT,
     ],
     ..Benchmark::bandwidth(&SETUP)
@@ -119,7 +122,7 @@ static ATOMIC: Benchmark = Benchmark {
     name: "mpi.atomic",
     summary: "The round trip of a one-sided fetch-and-add on another MPI rank's memory",
     parameters: &[
-        iterations(&["1000"]).help("The operations to time"),
+        iterations(&["1000"]).help("How many operations to time"),
         TIME_LIMIT,
     ],
     ..Benchmark::latency(&SETUP)

@@ -55,7 +55,7 @@ impl<'a> Pair<'a> {
 
     fn take(&self, room: &mut [u8]) -> Result<usize, Stop> {
         match self.comm.receive(room)? {
-            0 => Err(Stop::PartnerGone("the other rank gave the job up".into())),
+            0 => Err(Stop::PartnerGone("the other rank abandoned the job".into())),
             length => Ok(length),
         }
     }

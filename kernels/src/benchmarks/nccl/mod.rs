@@ -44,15 +44,16 @@ const COLLECTIVE: Benchmark = Benchmark {
             4..=1 << 36,
             &["1048576", "16777216", "134217728", "1073741824"],
         )
-        .help("The bytes of a member's larger buffer, which nccl-tests calls the size"),
+        .help("The size of each GPU's larger buffer, as nccl-tests defines it"),
         Parameter::choice("group", &["node", "rail", "leaf", "fleet"], &["fleet"])
             .help("Which GPUs take part together: those of a node, a rail, a leaf switch, or all")
             .role(Role::Group)
             .in_setup(),
         Parameter::count("iterations", 1..=10_000, &["20"])
             .help("How many calls are timed, back to back"),
-        Parameter::count("warmup", 1..=10_000, &["1"])
-            .help("How many untimed calls follow the one that makes the connections"),
+        Parameter::count("warmup", 1..=10_000, &["1"]).help(
+            "How many warm-up calls to make. One more comes first, to set up the connections",
+        ),
     ],
     rails_add_up: true,
     ..Benchmark::bandwidth(&SETUP)
@@ -60,31 +61,31 @@ const COLLECTIVE: Benchmark = Benchmark {
 
 static ALL_REDUCE: Benchmark = Benchmark {
     name: "nccl.all-reduce",
-    summary: "Bus bandwidth of summing every member's buffer, for all of them",
+    summary: "Bus bandwidth of an all-reduce: every GPU gets the sum of all buffers",
     ..COLLECTIVE
 };
 
 static ALL_GATHER: Benchmark = Benchmark {
     name: "nccl.all-gather",
-    summary: "Bus bandwidth of giving every member's part to all of them",
+    summary: "Bus bandwidth of an all-gather: every GPU gets the data of all the others",
     ..COLLECTIVE
 };
 
 static REDUCE_SCATTER: Benchmark = Benchmark {
     name: "nccl.reduce-scatter",
-    summary: "Bus bandwidth of summing every member's buffer, a part for each",
+    summary: "Bus bandwidth of a reduce-scatter: each GPU gets one part of the sum of all buffers",
     ..COLLECTIVE
 };
 
 static BROADCAST: Benchmark = Benchmark {
     name: "nccl.broadcast",
-    summary: "Bus bandwidth of copying the first member's buffer to all",
+    summary: "Bus bandwidth of a broadcast: every GPU gets the first GPU's buffer",
     ..COLLECTIVE
 };
 
 static ALL_TO_ALL: Benchmark = Benchmark {
     name: "nccl.all-to-all",
-    summary: "Bus bandwidth of every member sending a part to each of the others",
+    summary: "Bus bandwidth of an all-to-all: every GPU sends different data to each of the others",
     // Nearly all of a member's data leaves through its own NIC.
     rails_add_up: false,
     ..COLLECTIVE

@@ -70,7 +70,7 @@ impl Fallback {
             Self::FarFromNic => format!(
                 "NCCL does not use GPUDirect on {members}, as it finds the NIC too far from the \
                  GPU: check that the nearest NIC is up, and NCCL_TOPO_FILE in a virtual machine. \
-                 If the server is built so, set NCCL_NET_GDR_LEVEL"
+                 If that is how the server is built, set NCCL_NET_GDR_LEVEL"
             ),
         }
     }

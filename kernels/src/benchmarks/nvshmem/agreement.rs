@@ -197,7 +197,9 @@ impl Agreement {
 }
 
 pub(super) fn paths_differ() -> Stop {
-    Stop::Skipped("these pairs cannot all take the same path, so they cannot share a world".into())
+    Stop::Skipped(
+        "these pairs cannot all take the same path, so they cannot be measured in one scan".into(),
+    )
 }
 
 /// Where NVML cannot tell, the network is tried first and then the direct path.

@@ -86,7 +86,8 @@ pub(crate) fn inherited() -> Settings {
 /// Makes `settings` NVSHMEM's. Call it before NVSHMEM reads any.
 pub(super) fn apply(mut settings: Settings) -> io::Result<()> {
     let reserved = RESERVED.get();
-    let reserved = reserved.ok_or_else(|| io::Error::other("no room was made for them"))?;
+    let reserved = reserved
+        .ok_or_else(|| io::Error::other("the worker did not reserve them when it started"))?;
     // The site's files win over the environment, and only a file wins over them.
     let mut file = File::from(memfd_create("nvshmem.conf", MemfdFlags::CLOEXEC)?);
     file.write_all(settings.to_file().as_bytes())?;

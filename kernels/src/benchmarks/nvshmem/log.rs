@@ -18,7 +18,7 @@ const TROUBLE: [&str; 11] = [
 /// Good starts print these, though they sound like trouble.
 const HARMLESS: [&str; 13] = [
     "LL128",
-    "unused environment variables",
+    "unused environment variable",
     "UCX_WARN_UNUSED_ENV_VARS",
     "pclose retuned error",
     "Skipping NVLINK SHARP",
@@ -119,6 +119,7 @@ n01:7:7 [0] transport.cpp:1 NVSHMEM WARN P2P access was disabled in the environm
 /src/transport_ib_common.cpp:1830: End - Enumerating IB devices in the system
 n01:7:7 [0] NVSHMEM INFO [1] status 0 cudaErrorInvalidValue 1
 n01:7:7 [0] NVSHMEM INFO pclose retuned error
+[1798716976.254375] [n01:7 :0] parser.c:2578 UCX WARN unused environment variable: UCX_RC_TX_INLINE_RESP
 ";
 
     #[test]

@@ -52,7 +52,10 @@ static SETUP: Setup = Setup {
 
 const TRANSPORTS: &[&str] = &["auto", "ibrc", "ibdevx", "ibgda", "ucx", "libfabric"];
 const TRANSPORT: Parameter = Parameter::choice("transport", TRANSPORTS, &["auto"])
-    .help("NVSHMEM's transport for GPUs that have no direct path; auto chooses by their NICs")
+    .help(
+        "NVSHMEM's network transport, for GPUs with no direct path. With auto, it is chosen \
+        to suit their NICs",
+    )
     .role(Role::Path)
     .in_setup();
 

@@ -6,7 +6,7 @@ mod round_trip;
 
 use self::connection::Connection;
 use crate::{
-    contract::{Benchmark, Job, JobContext, Parameter, Scope, Setup, Stop},
+    contract::{Benchmark, Bottleneck, Hardware, Job, JobContext, Parameter, Scope, Setup, Stop},
     harness::traffic::{self, Parts, TIME_LIMIT},
     platform::{
         events::{PortEvents, Watch},
@@ -37,10 +37,10 @@ static ATOMIC_SETUP: Setup = Setup {
 };
 
 const MEMORY: Parameter = Parameter::choice("memory", &["host", "gpu"], &["host"])
-    .help("Whose memory both ends use: the host's, or that of the GPU beside each NIC")
+    .help("Whether both ends use host memory, or the memory of the GPU beside their NIC")
     .in_setup();
 const GID_INDEX: Parameter = Parameter::text("gid_index", 4, &["auto"])
-    .help("The entry of each port's GID table, or auto to choose as perftest does")
+    .help("The index into each port's GID table. With auto, it is chosen as perftest chooses it")
     .in_setup();
 const TRAFFIC_CLASS: Parameter = Parameter::count("traffic_class", 0..=255, &["0"])
     .help("The packets' traffic class, which selects a RoCE fabric's lossless queue")
@@ -53,7 +53,7 @@ const LIMIT: Parameter = Parameter {
     ..TIME_LIMIT
 };
 const ROUND_TRIPS: Parameter =
-    Parameter::count("iterations", 1..=10_000_000, &["1000"]).help("The round trips to time");
+    Parameter::count("iterations", 1..=10_000_000, &["1000"]).help("How many round trips to time");
 
 const fn between_nics(base: Benchmark) -> Benchmark {
     Benchmark {
@@ -68,20 +68,23 @@ static WRITE: Benchmark = Benchmark {
     summary: "The throughput of RDMA writes from one NIC to another, with up to 128 in flight",
     parameters: &[
         Parameter::size(1..=1 << 30, &["65536", "1048576"]).help("The size of one message"),
-        Parameter::count("iterations", 1..=10_000, &["9"])
-            .help("The bursts to time. Each lasts about a tenth of the time limit"),
+        Parameter::count("iterations", 1..=10_000, &["9"]).help(
+            "How many bursts of messages to time. Each lasts about a tenth of the time limit",
+        ),
         LIMIT,
         MEMORY,
         GID_INDEX,
         TRAFFIC_CLASS,
         SERVICE_LEVEL,
     ],
+    bottleneck: Some(Bottleneck::new(Hardware::Link, 64 << 10)),
     ..between_nics(Benchmark::bandwidth(&SETUP))
 };
 
 static READ: Benchmark = Benchmark {
     name: "rdma.read",
-    summary: "The throughput of RDMA reads. The data flows from `from` to `to`, which asks for it",
+    summary: "The throughput of RDMA reads. A result's direction is that of the data, not \
+        of the request",
     ..WRITE
 };
 
@@ -89,7 +92,7 @@ static LATENCY: Benchmark = Benchmark {
     name: "rdma.latency",
     summary: "The whole round trip of one RDMA read",
     parameters: &[
-        Parameter::size(1..=16 << 20, &["8"]).help("The bytes that are read"),
+        Parameter::size(1..=16 << 20, &["8"]).help("The size of one read"),
         ROUND_TRIPS,
         LIMIT,
         MEMORY,

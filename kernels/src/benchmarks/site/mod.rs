@@ -184,7 +184,7 @@ impl<'a> Commands<'a> {
         let cause = match (&ended.failure, stats) {
             (None, Some(stats)) => return Ok(Ok(Measurement::median(stats))),
             (Some(failure), _) => format!("the command {failure}"),
-            (None, None) => "the last line of the command's stdout is no number".into(),
+            (None, None) => "the last line of the command's stdout is not a number".into(),
         };
         Ok(Err(Miss::Error(ended.quoted_after(cause))))
     }

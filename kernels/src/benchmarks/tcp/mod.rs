@@ -30,8 +30,10 @@ static LATENCY: Benchmark = Benchmark {
     name: "tcp.latency",
     summary: "The round trip of a message over TCP",
     parameters: &[
-        Parameter::size(1..=16 << 20, &["64"]).help("The message's size, each way"),
-        Parameter::count("iterations", 1..=10_000_000, &["500"]).help("The round trips to time"),
+        Parameter::size(1..=16 << 20, &["64"])
+            .help("The size of the message, which is the same in both directions"),
+        Parameter::count("iterations", 1..=10_000_000, &["500"])
+            .help("How many round trips to time"),
         TIME_LIMIT,
     ],
     in_default_plan: Some(&[]),
@@ -43,9 +45,10 @@ static BANDWIDTH: Benchmark = Benchmark {
     summary: "The throughput of one TCP connection, one way",
     parameters: &[
         Parameter::size(1..=256 << 20, &["16777216"]).help(
-            "One transfer's size. A link too slow for it in the time limit gets smaller ones",
+            "The size of one transfer. Smaller ones are sent if the link is too slow for \
+             the time limit",
         ),
-        Parameter::count("iterations", 1..=1_000_000, &["9"]).help("The transfers to time"),
+        Parameter::count("iterations", 1..=1_000_000, &["9"]).help("How many transfers to time"),
         TIME_LIMIT,
     ],
     in_default_plan: Some(&[]),

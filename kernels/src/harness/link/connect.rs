@@ -110,7 +110,7 @@ fn listen(network: &Network, site: &Site) -> Result<Listener, Stop> {
 fn read_offer(offer: &[u8], partner: &str) -> Result<Offer, Stop> {
     let mut theirs: Offer = serde_json::from_slice(offer).map_err(|error| {
         Stop::Error(format!(
-            "cannot trade addresses with {partner} ({:?} error): \
+            "cannot exchange addresses with {partner} ({:?} error): \
              check that both agents are the same version",
             // Its own text could quote a secret.
             error.classify()

@@ -58,7 +58,7 @@ impl Matcher {
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(false),
             Err(error) => Err(error),
             Ok(_) if std::mem::take(&mut self.received).ct_eq(word).into() => Ok(true),
-            Ok(_) => Err(io::Error::other("something other than its worker is there")),
+            Ok(_) => Err(io::Error::other("another program answers at that address")),
         }
     }
 }

@@ -153,7 +153,7 @@ fn a_wrong_secret_opens_nothing() {
         }
     });
     for reason in ends.map(unreachable) {
-        assert!(reason.contains("other than its worker"), "{reason}");
+        assert!(reason.contains("another program answers"), "{reason}");
     }
 }
 

@@ -97,8 +97,8 @@ impl Timing {
     pub(crate) fn measurement(&self, in_unit: impl Fn(f64) -> f64) -> Outcome {
         let values: Vec<f64> = self.samples.iter().copied().map(in_unit).collect();
         let stats = Stats::of(&values).filter(|_| self.median() > 0.0);
-        let stats =
-            stats.ok_or_else(|| Miss::Error("the work is too short to time: enlarge it".into()))?;
+        let stats = stats
+            .ok_or_else(|| Miss::Error("the work is too short to time: make it larger".into()))?;
         let matters = |warning: &&Warning| {
             !matches!(warning, Warning::NoCupti(_)) || self.median() < EVENTS_SUFFICE
         };

@@ -14,7 +14,7 @@ use crate::contract::{
 };
 
 pub const TIME_LIMIT: Parameter = Parameter::count("time_limit_ms", 1..=600_000, &["200"])
-    .help("Stop sampling after this long, so that a slow link does not hold up the run");
+    .help("Stop taking samples after this long, so that a slow link does not hold up the run");
 
 /// Untimed round trips, which may take a quarter of the time limit.
 const WARM_UPS: usize = 50;
@@ -141,7 +141,7 @@ pub fn agree(
         (Err(miss), _) => Err(Miss::Skipped(format!("at the other end, {miss}"))),
         (theirs, ours) if theirs == ours => ours,
         _ => Err(Miss::Skipped(
-            "the two agents have different defaults: upgrade the older".into(),
+            "the two agents have different defaults: upgrade the older one".into(),
         )),
     })
 }

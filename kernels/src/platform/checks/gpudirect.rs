@@ -52,7 +52,7 @@ impl Node<'_> {
         {
             return check(
                 Status::NotApplicable,
-                "this NVSHMEM and driver do without it",
+                "this NVSHMEM and this driver do not need it",
             );
         }
         if self.has_only_efa() {
@@ -65,7 +65,8 @@ impl Node<'_> {
         }
         let found = format!("{lack}, so most atomics are skipped on ibrc, the default transport");
         check(Status::Miss, &found).with_fix(format!(
-            "{fix}; or do without it, by setting NVSHMEM_REMOTE_TRANSPORT=ibdevx on all agents"
+            "{fix}; or avoid the need for it by setting NVSHMEM_REMOTE_TRANSPORT=ibdevx \
+             on all agents"
         ))
     }
 
@@ -103,7 +104,7 @@ impl Node<'_> {
         let connectx = self.ports.iter().filter(|port| port.vendor == MELLANOX);
         let adapters = Vec::from_iter(connectx.map(|port| device_of(&port.name)));
         let Some(first) = adapters.first() else {
-            return check(Status::NotApplicable, "it is for ConnectX adapters only");
+            return check(Status::NotApplicable, "only ConnectX adapters support it");
         };
         let prefix = self.settings.get("HCA_PREFIX").unwrap_or("mlx5");
         if !adapters.iter().any(|device| device.contains(prefix)) {

@@ -128,7 +128,8 @@ pub fn cores(inventory: &Inventory) -> Check {
         return Check::new("cores", Status::Ok, format!("{cpus} usable"));
     }
     let found = format!(
-        "only {cpus} usable, and each GPU keeps {who} busy: sharing cores raises latencies"
+        "only {cpus} usable, and each GPU keeps {who} busy, so they will share cores and \
+         latencies will be higher"
     );
     Check::new("cores", Status::Warning, found).with_fix(format!(
         "give the agent {needed} or more, with Slurm's --cpus-per-task, mpirun's --bind-to none, \
@@ -186,7 +187,7 @@ impl Node<'_> {
     /// Stands in for a check that needs a working GPU.
     fn without_gpu(&self, name: &str) -> Check {
         match self.has_gpu() {
-            true => Check::new(name, Status::Unchecked, "the driver must work first"),
+            true => Check::new(name, Status::Unchecked, "this check needs a working driver"),
             false => Check::new(name, Status::NotApplicable, "this node has no NVIDIA GPU"),
         }
     }

@@ -32,7 +32,7 @@ fn is_up(port: &Port) -> bool {
 
 impl Node<'_> {
     pub(super) fn driverless_adapter(&self) -> Option<Check> {
-        let found = "an InfiniBand adapter is on the PCI bus, but no RDMA device shows";
+        let found = "an InfiniBand adapter is on the PCI bus, but there is no RDMA device";
         let fix = "run `sudo modprobe -a mlx5_ib ib_uverbs`, or pass the device into the container";
         (self.root.list("sys/class/infiniband").is_empty()
             && pci::has_infiniband_adapter(&self.root))

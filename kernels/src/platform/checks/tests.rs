@@ -165,7 +165,7 @@ fn a_driver_is_missed_only_where_there_is_a_gpu() {
     machine.gives("gdrcopy", NotApplicable, "no NVIDIA GPU", "");
     let machine = machine.pci("0x10de", "0x030200");
     machine.gives("driver", Miss, "no NVIDIA driver", "install it");
-    machine.gives("peer-memory", Unchecked, "the driver", "");
+    machine.gives("peer-memory", Unchecked, "a working driver", "");
 }
 
 #[test]

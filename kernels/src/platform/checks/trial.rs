@@ -15,7 +15,7 @@ const WORD: u64 = 0x0123_4567_89ab_cdef;
 pub fn try_gpu(uuid: &str) -> Check {
     let check = |status, found: &str| Check::new("gpu", status, found);
     if Health::of(uuid).is_some_and(|gpu| gpu.is_in_use()) {
-        return check(Status::Unchecked, "in use, so it was left alone")
+        return check(Status::Unchecked, "it is in use, so it was not tested")
             .with_fix("try again when `nvidia-smi` lists no process on it");
     }
     let found = match stored_word(uuid) {

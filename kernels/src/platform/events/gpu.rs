@@ -49,8 +49,8 @@ pub fn xid(code: u64, count: u64) -> HardwareEvent {
         74 => Some(NVLINK),
         92 => Some(MANY_CORRECTED),
         FALLEN_OFF_THE_BUS => Some(
-            "It has fallen off the PCIe bus. Drain and reboot the node, and check the GPU's seat, \
-             power and cooling.",
+            "It has fallen off the PCIe bus. Drain and reboot the node, and check that the \
+             GPU is seated, powered and cooled.",
         ),
         62 | 119 | 120 => Some(
             "One of its own processors has stopped. Drain the node, and reset the GPU or reboot.",
@@ -73,10 +73,11 @@ pub fn gpu_counter(name: &str, count: u64, time: Duration) -> HardwareEvent {
         "nvlink_crc_errors" if exceeds(count, time, (6_000, MINUTE)) => Some(NVLINK),
         // An error rate of 10^-12 on a Gen5 x16 link.
         "pcie_replays" if exceeds(count, time, (31, MINUTE)) => {
-            Some("Its PCIe link damages packets. Reseat the GPU, and check its riser.")
+            Some("Its PCIe link corrupts packets. Reseat the GPU, and check its riser.")
         }
         "thermal_slowdown_s" if exceeds(count, time, (3, MINUTE)) => Some(
-            "Heat holds its clocks back. Check its heat sink, the node's fans or coolant, and the \
+            "It slows down because it is too hot. Check its heat sink, the node's fans or \
+             coolant, and the \
              air at its inlet.",
         ),
         _ => None,

@@ -37,7 +37,7 @@ const NAMES: &[&str] = &[
 
 /// A counter's rise over some time. Retries are only evidence, since a bad partner causes them too.
 pub fn port_counter(name: &str, count: u64, time: Duration) -> HardwareEvent {
-    const DAMAGE: &str = "Its link damages packets. Clean and reseat both ends of its cable, and \
+    const DAMAGE: &str = "Its link corrupts packets. Clean and reseat both ends of its cable, and \
         replace the cable or the transceiver if the errors go on.";
     let remedy = match name {
         LINK_DOWNED => Some(

@@ -75,13 +75,14 @@ pub(super) fn attach(conditions: GpuConditions, measurement: &mut Measurement) {
     {
         let reasons = conditions.throttle_reasons.join(", ");
         warnings.push(format!(
-            "the GPU throttled ({reasons}): if its peers did not, check its cooling and power limit"
+            "the GPU throttled ({reasons}): if the other GPUs did not, check its cooling \
+             and power limit"
         ));
     }
     if let Some(link) = conditions.pcie.filter(|link| link.width < link.max_width) {
         warnings.push(format!(
-            "the GPU's PCIe link is x{} where it could be x{}: unless its slot is wired so, check \
-             its seat and riser",
+            "the GPU's PCIe link is x{} where it could be x{}: unless its slot has fewer \
+             lanes, reseat it and check its riser",
             link.width, link.max_width
         ));
     }

@@ -83,7 +83,8 @@ impl NvshmemKit {
             Some(major) if majors.contains(&major) => vec![major],
             Some(major) => {
                 return Err(Lack::of(format!(
-                    "the NVSHMEM in {folder} is built for CUDA {major}, which the driver does not run"
+                    "the NVSHMEM in {folder} is built for CUDA {major}, which the driver \
+                     does not support"
                 )));
             }
         };

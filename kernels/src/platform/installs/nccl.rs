@@ -33,7 +33,8 @@ fn among(roots: &[Root], driver_major: u32) -> Result<PathBuf, String> {
     let mut libraries = roots.iter().flat_map(|root| root.libraries("libnccl.so.2"));
     libraries.find(suits).ok_or_else(|| {
         format!(
-            "no NCCL that the driver runs was found in {}. Run `pip install nvidia-nccl-cu{best}`, \
+            "no NCCL that works with this driver was found in {}. Run `pip install \
+             nvidia-nccl-cu{best}`, \
              or set NCCL_HOME",
             roots::list(roots)
         )

@@ -9,7 +9,7 @@ use super::{
     ports::{self, Fabric, Port, State},
 };
 use crate::{
-    contract::{Gpu, RdmaPort},
+    contract::{Adapter, Gpu, RdmaPort},
     platform::dynamic::Library,
 };
 
@@ -42,9 +42,8 @@ pub(super) fn choose(root: &Root, named: &[String], visible: &[Gpu]) -> Vec<Rdma
     nics.sort_by_key(|nic| gpu_of(nic));
     let port = |nic: &&Nic| RdmaPort {
         name: nic.name.clone(),
-        guid: ports::of_device(root, &nic.name, "node_guid"),
-        pci_address: (ports.iter().find(|it| it.name == nic.name))
-            .and_then(|it| Some(it.position.address()?.to_owned())),
+        adapter: (ports.iter().find(|it| it.name == nic.name))
+            .map_or_else(Adapter::default, |it| it.adapter(root)),
         gpu_address: gpu_of(nic).map(|gpu| addresses[gpu].clone()),
     };
     nics.iter().map(port).collect()
@@ -124,9 +123,11 @@ pub(super) fn why_unusable(root: &Root, named: &[String], chosen: &[RdmaPort]) -
             driver, or pass it into the container"
                 .into()
         }
-        ([], _) => "no RDMA port for compute is up: check the cables, the switch and the subnet \
+        ([], _) => {
+            "no RDMA port of the compute fabric is up: check the cables, the switch and the subnet \
             manager with `ibstat`, or choose ports with --rdma-device"
-            .into(),
+                .into()
+        }
         _ if all
             .iter()
             .filter(is_chosen)
@@ -258,7 +259,7 @@ mod tests {
             (
                 &[("first", 1, "InfiniBand", DOWN)],
                 None,
-                "no RDMA port for compute is up",
+                "no RDMA port of the compute fabric is up",
             ),
             (
                 &[("efa", 1, "Unspecified", UP)],

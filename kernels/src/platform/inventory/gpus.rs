@@ -4,7 +4,7 @@
 //! used: NVML is asked by UUID, and sysfs by PCI address.
 
 use super::{host, pci::Position, root::Root};
-use crate::contract::{Gpu, PcieLink};
+use crate::contract::{Board, Gpu, PcieLink};
 
 /// A GPU or MIG slice as CUDA describes it.
 #[derive(Clone)]
@@ -52,6 +52,7 @@ fn join(device: Device, monitor: &impl Monitor, root: &Root) -> Gpu {
         near_cpus: numa_node.map_or_else(Vec::new, |node| host::cpus_of(root, node)),
         mig,
         pcie: health.and_then(|health| health.pcie),
+        board: Board::default(),
     }
 }
 

@@ -1,6 +1,7 @@
 //! Finds out what a node is made of.
 
 pub(crate) mod affinity;
+mod boards;
 mod compute_ports;
 mod cuda;
 mod gpus;
@@ -39,7 +40,6 @@ impl Survey {
         let versions = &mut survey.inventory.versions;
         versions.insert("cuda".into(), driver.version());
         versions.extend(driver_version().map(|v| ("driver".into(), v)));
-        versions.extend(version_of("vbios", nvml::vbios_versions()));
         match NvshmemKit::find(site, driver.major_version()) {
             Ok(kit) => versions.extend(kit.versions()),
             Err(reason) => survey.why_no_nvshmem = Some(reason),
@@ -54,6 +54,13 @@ impl Survey {
             Ok(devices) => survey.inventory.gpus = gpus::describe(devices, &*NVML, &Root::real()),
             Err(reason) => survey.why_no_gpu = Some(reason),
         }
+        let inventory = &mut survey.inventory;
+        boards::describe(&mut inventory.gpus, &Root::real());
+        let vbios = inventory
+            .gpus
+            .iter()
+            .filter_map(|it| it.board.vbios.clone());
+        inventory.versions.extend(version_of("vbios", vbios));
         survey.with_rdma_ports(site)
     }
 
@@ -70,9 +77,7 @@ impl Survey {
         let (root, inventory) = (Root::real(), &mut self.inventory);
         let ports = compute_ports::choose(&root, &site.rdma_devices, &inventory.gpus);
         self.why_no_rdma = compute_ports::why_unusable(&root, &site.rdma_devices, &ports);
-        let firmware = ports
-            .iter()
-            .filter_map(|it| ports::of_device(&root, &it.name, "fw_ver"));
+        let firmware = ports.iter().filter_map(|it| it.adapter.firmware.clone());
         inventory
             .versions
             .extend(version_of("nic-firmware", firmware));
@@ -90,6 +95,13 @@ impl Survey {
             ..Self::default()
         }
     }
+}
+
+/// `None` for the blanks and zeros that a device gives when it has no such identifier.
+fn identifier(text: String) -> Option<String> {
+    let text = text.trim();
+    let is_blank = text == "N/A" || text.chars().all(|it| "0:.".contains(it));
+    (!is_blank).then(|| text.to_owned())
 }
 
 /// One entry of the versions, for devices that mostly have the same.

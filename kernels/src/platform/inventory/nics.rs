@@ -29,18 +29,19 @@ pub(super) fn of_host(root: &Root) -> Vec<Nic> {
 fn describe(root: &Root, addresses: &[(&str, IpAddr)]) -> Vec<Nic> {
     let mut nics = Vec::new();
     for name in root.list("sys/class/net") {
-        let folder = root.join("sys/class/net").join(&name);
-        let nic = interface(&folder, name, addresses);
+        let nic = interface(root, name, addresses);
         // A container host has hundreds of virtual interfaces that lead nowhere.
         if !nic.is_virtual || !nic.addresses.is_empty() {
             nics.push(nic);
         }
     }
-    nics.extend(ports::list(root).into_iter().map(port));
+    nics.extend(ports::list(root).into_iter().map(|it| port(root, it)));
     nics
 }
 
-fn interface(folder: &Root, name: String, addresses: &[(&str, IpAddr)]) -> Nic {
+fn interface(root: &Root, name: String, addresses: &[(&str, IpAddr)]) -> Nic {
+    let folder = &root.join("sys/class/net").join(&name);
+    let rdma_device = folder.list("device/infiniband").pop();
     let reaches_out = |ip: &IpAddr| match ip {
         IpAddr::V4(ip) => !ip.is_loopback(),
         IpAddr::V6(ip) => !ip.is_loopback() && !ip.is_unicast_link_local(),
@@ -58,13 +59,15 @@ fn interface(folder: &Root, name: String, addresses: &[(&str, IpAddr)]) -> Nic {
         numa_node: folder.read("device/numa_node"),
         errors: total(folder, INTERFACE_ERRORS),
         is_virtual: !folder.has("device"),
+        adapter: ports::adapter(root, folder, rdma_device.as_deref()),
     }
 }
 
-fn port(port: Port) -> Nic {
+fn port(root: &Root, port: Port) -> Nic {
     // Such as "400 Gb/sec (4X NDR)".
     let rate = port.folder.read::<String>("rate");
     Nic {
+        adapter: port.adapter(root),
         name: port.name,
         rdma: true,
         up: port.state == State::Active,
@@ -83,7 +86,60 @@ fn total(folder: &Root, counters: &[&str]) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::symlink;
+
     use super::*;
+    use crate::contract::{Adapter, PcieLink};
+
+    #[test]
+    fn a_port_and_its_interface_name_the_same_adapter() {
+        const DEVICE: &str = "sys/devices/pci0000:00/0000:1a:00.1";
+        let of_device = [
+            ("current_link_speed", "16.0 GT/s PCIe"),
+            ("max_link_speed", "32 GT/s"),
+            ("current_link_width", "8"),
+            ("max_link_width", "16"),
+            ("infiniband/mlx5_0/uevent", ""),
+        ];
+        let others = [
+            ("sys/bus/pci/slots/7/address", "0000:1a:00"),
+            ("sys/class/net/eth0/carrier", "1"),
+            (
+                "sys/class/infiniband/mlx5_0/node_guid",
+                "a088:c203:0012:3456",
+            ),
+            ("sys/class/infiniband/mlx5_0/fw_ver", "28.39.1002"),
+            ("sys/class/infiniband/mlx5_0/ports/1/state", "1: DOWN"),
+            ("sys/class/infiniband/vf/node_guid", "0000:0000:0000:0000"),
+            ("sys/class/infiniband/vf/fw_ver", ""),
+            (
+                "sys/class/infiniband/vf/device/current_link_speed",
+                "Unknown",
+            ),
+            ("sys/class/infiniband/vf/ports/1/state", "1: DOWN"),
+        ];
+        let mut files = Vec::from(others.map(|(path, text)| (path.to_owned(), text)));
+        files.extend(of_device.map(|(file, text)| (format!("{DEVICE}/{file}"), text)));
+        let (root, folder) = Root::with(&files);
+        for entry in ["net/eth0", "infiniband/mlx5_0"] {
+            let link = folder.path().join(format!("sys/class/{entry}/device"));
+            symlink(folder.path().join(DEVICE), link).unwrap();
+        }
+        let card = Adapter {
+            pci_address: Some("0000:1a:00.1".into()),
+            guid: Some("a088:c203:0012:3456".into()),
+            firmware: Some("28.39.1002".into()),
+            slot: Some("7".into()),
+            pcie: Some(PcieLink {
+                generation: 4,
+                max_generation: 5,
+                width: 8,
+                max_width: 16,
+            }),
+        };
+        let adapters = Vec::from_iter(describe(&root, &[]).into_iter().map(|it| it.adapter));
+        assert_eq!(adapters, [card.clone(), card, Adapter::default()]);
+    }
 
     #[test]
     fn interfaces_are_listed_if_they_are_hardware_or_have_an_address() {
@@ -112,7 +168,7 @@ mod tests {
             numa_node: Some(1),
             addresses: vec!["10.0.0.1".into()],
             errors: 7,
-            is_virtual: false,
+            ..Nic::default()
         };
         let unplugged = Nic {
             name: "eth1".into(),

@@ -14,13 +14,6 @@ pub(crate) fn driver_version() -> Option<String> {
     NVML.as_ref()?.sys_driver_version().ok()
 }
 
-pub(super) fn vbios_versions() -> impl Iterator<Item = String> {
-    NVML.iter().flat_map(|nvml| {
-        let version = |index| nvml.device_by_index(index).ok()?.vbios_version().ok();
-        (0..nvml.device_count().unwrap_or(0)).filter_map(version)
-    })
-}
-
 /// Every MIG slice, and every GPU that is whole. None at all, unless some GPU is in MIG mode.
 pub(super) fn with_mig() -> Vec<gpus::Device> {
     let Some(nvml) = NVML.as_ref() else {

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::Root;
+use crate::contract::PcieLink;
 
 const BUS: &str = "sys/bus/pci/devices";
+const SLOTS: &str = "sys/bus/pci/slots";
 
 pub(crate) const MELLANOX: &str = "0x15b3";
 pub(crate) const AMAZON: &str = "0x1d0f";
@@ -45,6 +47,15 @@ impl Position {
         (self.path.file_name()?.to_str()).filter(|name| is_address(name))
     }
 
+    /// The name that the server's firmware gives its slot, as `lspci -v` shows it.
+    pub fn slot(&self, root: &Root) -> Option<String> {
+        // A slot's address has no function number.
+        let (device, _) = self.address()?.split_once('.')?;
+        let slots = root.join(SLOTS);
+        let address = |slot: &String| slots.join(slot).read::<String>("address");
+        (root.list(SLOTS).into_iter()).find(|slot| address(slot).as_deref() == Some(device))
+    }
+
     pub fn distance(&self, other: &Self) -> Distance {
         let steps = self.path.iter().zip(&other.path);
         let fork = steps.take_while(|(a, b)| a == b).last();
@@ -55,6 +66,28 @@ impl Position {
             _ => Distance::Socket,
         }
     }
+}
+
+/// `None` for a virtual function, which has no link of its own.
+pub(super) fn link(device: &Root) -> Option<PcieLink> {
+    const GIGATRANSFERS: [f32; 7] = [2.5, 5.0, 8.0, 16.0, 32.0, 64.0, 128.0];
+    let generation = |file| {
+        // Such as "32.0 GT/s PCIe", or "8 GT/s" in an older kernel.
+        let speed: f32 = device
+            .read::<String>(file)?
+            .split(' ')
+            .next()?
+            .parse()
+            .ok()?;
+        Some(GIGATRANSFERS.iter().position(|&it| it == speed)? as u32 + 1)
+    };
+    let width = |file| device.read(file).filter(|it| (1..=32).contains(it));
+    Some(PcieLink {
+        generation: generation("current_link_speed")?,
+        max_generation: generation("max_link_speed")?,
+        width: width("current_link_width")?,
+        max_width: width("max_link_width")?,
+    })
 }
 
 fn is_address(name: &str) -> bool {

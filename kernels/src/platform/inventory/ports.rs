@@ -5,9 +5,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Root,
-    pci::{AMAZON, Position},
+    Root, identifier,
+    pci::{self, AMAZON, Position},
 };
+use crate::contract::Adapter;
 
 const VERBS_DEVICES: &str = "sys/class/infiniband";
 const SLINGSHOT_DEVICES: &str = "sys/class/cxi";
@@ -67,15 +68,28 @@ impl Port {
     pub fn interface(&self) -> Option<String> {
         self.folder.read("gid_attrs/ndevs/0")
     }
+
+    pub(super) fn adapter(&self, root: &Root) -> Adapter {
+        let name = device_of(&self.name);
+        match self.fabric {
+            Fabric::Slingshot => adapter(root, &self.folder, None),
+            _ => adapter(root, &root.join(VERBS_DEVICES).join(name), Some(name)),
+        }
+    }
 }
 
-/// An attribute of a port's device, such as `fw_ver`.
-pub(super) fn of_device(root: &Root, port: &str, attribute: &str) -> Option<String> {
-    let value = root
-        .join(VERBS_DEVICES)
-        .join(device_of(port))
-        .read(attribute);
-    value.filter(|it: &String| !it.is_empty())
+/// The adapter of an entry of `sys/class`. `rdma` names its RDMA device, if it has one.
+pub(super) fn adapter(root: &Root, entry: &Root, rdma: Option<&str>) -> Adapter {
+    let device = entry.join("device");
+    let position = Position::of(&device);
+    let of_rdma = |file| identifier(root.join(VERBS_DEVICES).join(rdma?).read(file)?);
+    Adapter {
+        pci_address: position.address().map(str::to_owned),
+        guid: of_rdma("node_guid"),
+        firmware: of_rdma("fw_ver"),
+        slot: position.slot(root),
+        pcie: pci::link(&device),
+    }
 }
 
 pub(crate) fn find(root: &Root, name: &str) -> Option<Port> {

@@ -107,7 +107,7 @@ impl Columns<'_> {
         let name = |row: &Row| data.site.group_name(&row.worst.0.members);
         let names = self.rows.iter().map(|row| words::excerpt(&name(row), 48));
         if self.has_several_groups() {
-            self.table.words("worst group", names);
+            self.table.words("slowest group", names);
             return "A row is its median group's, and min and max are over its groups.".into();
         }
         let Some(only) = self.common(name) else {

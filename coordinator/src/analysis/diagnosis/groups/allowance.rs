@@ -1,7 +1,9 @@
 //! The bandwidth that a group's subgroups and NICs allow it.
 
 use fleetmark_proto::v1::{Benchmark, Nic, Quantity};
-use fleetmark_results::{Group, Place, Reach, Site, baseline::Baseline, matrix::Matrix};
+use fleetmark_results::{
+    Group, Place, Reach, Site, baseline::Baseline, matrix::Matrix, peak::Peak,
+};
 
 /// What healthy subgroups of two reach, on their slowest kind of hop.
 pub struct Allowance {
@@ -62,14 +64,9 @@ impl Allowance {
         let of_node = |members: &[Place]| {
             let nics = &site.nodes[members[0].node()].inventory.as_ref()?.nics;
             let is_used = |nic: &&Nic| nic.up && used.contains(&nic.name);
-            let rates = nics
-                .iter()
-                .filter(is_used)
-                .filter_map(|nic| nic.gigabits_per_second);
-            let gigabits = rates
-                .take(rails(benchmark, members.len()))
-                .reduce(|a, b| a + b)?;
-            Some(gigabits / 8.0)
+            let peaks = nics.iter().filter(is_used).filter_map(Peak::of_nic);
+            let counted = peaks.take(rails(benchmark, members.len()));
+            counted.map(Peak::gigabytes_per_second).reduce(|a, b| a + b)
         };
         let rates: Option<Vec<f32>> = by_node(group).map(of_node).collect();
         rates?.into_iter().reduce(f32::min)

@@ -149,6 +149,6 @@ impl<'a> Check<'a> {
         let allowed = self.allowed(record).filter(|_| is_large).map(|it| -it.ln());
         let allowed = allowed.filter(|allowed| cost - allowed > TIMES_BELOW_SUBGROUPS.ln());
         (peers.map(|it| (it.cost, "comparable groups reach")))
-            .or(allowed.map(|cost| (cost, "its subgroups allow")))
+            .or(allowed.map(|cost| (cost, "the speed of its GPUs two at a time would allow")))
     }
 }

@@ -122,7 +122,7 @@ impl Groups {
                 {
                     observation.confirmed = repeats >= repeats_needed(observation.symptom);
                     if repeats > 0 && has_recurred {
-                        observation.evidence += " It recurred when retested.";
+                        observation.evidence += super::evidence::RECURRED;
                     }
                     laggards.push(Laggard {
                         spec,
@@ -171,7 +171,7 @@ impl Groups {
             let nics =
                 nics.map(|rate| format!(", and its NICs carry at most {}", words::figure(rate, 3)));
             Some(format!(
-                "in {}, the group of {} reaches {}; its healthy subgroups allow {}{}",
+                "in {}, the group of {} reaches {}. Measured two at a time, its healthy GPUs could reach {}{}.",
                 check.title,
                 site.group_name(&record.group.members),
                 check.figure(cost),

@@ -158,7 +158,7 @@ fn small_seeded_fleets_have_their_faults_named_and_nothing_else() {
 }
 
 #[test]
-#[ignore = "a benchmark that takes minutes: see docs/diagnosis.md"]
+#[ignore = "a benchmark that takes minutes: see docs/internals/diagnosis.md"]
 fn accuracy_benchmark() {
     let seeds = std::env::var("FLEETMARK_SEEDS").unwrap_or("2000000..2003000".into());
     let (first, end) = seeds

@@ -366,14 +366,14 @@ fn a_finding_reads_as_a_ticket_and_the_verdict_says_what_it_covered() {
         },
     );
     let summary = &rig.verdict().findings[0].summary;
-    let start = "NIC sim_3:1 on sim7 measures 24.0 GB/s in nvshmem.put, where 47.9 is normal. It is 2.00 times worse when it sends";
+    let start = "NIC sim_3:1 on sim7 measures 24.0 GB/s in nvshmem.put, where 47.9 GB/s is normal. That is 2.00 times worse, and was seen when it sends";
     assert!(
-        summary.starts_with(start) && summary.ends_with("and reseat it."),
+        summary.starts_with(start) && summary.ends_with("then reseat the NIC."),
         "{summary}"
     );
     assert_eq!(
         rig.verdict().notes.last().unwrap(),
-        "this verdict covers 17 of 28 pairs of nodes, and pairs of GPUs inside 8 nodes. These limits were applied: nvshmem at least 10."
+        "this verdict covers 17 of 28 pairs of nodes, and pairs of GPUs inside 8 nodes. The plan has 1 limit."
     );
 }
 
@@ -388,7 +388,9 @@ fn one_flow_across_the_spine_at_half_speed_may_be_a_collision_and_under_a_leaf_i
         assert_eq!(labels(rig.verdict()), [expected]);
         let summary = &rig.verdict().findings[0].summary;
         assert!(
-            summary.contains(&format!("from sim1:0 to {to}:0, but not back")),
+            summary.contains(&format!(
+                "from sim1:0 to {to}:0, but not in the other direction"
+            )),
             "{summary}"
         );
     }

@@ -169,9 +169,10 @@ fn one_slow_gpu_of_four_is_blamed_with_its_pcie_link_beside_its_peers() {
     assert_eq!(labels(&verdict), ["gpu n0:0"]);
     assert_eq!(
         verdict.findings[0].summary,
-        "GPU n0:0 measures 13.9 GB/s in copy, where 55.1 is normal. It is 3.96 times worse on \
-         n0:0. The PCIe link of n0:0 is Gen5 x4, and its peers' Gen5 x16. The likely cause is its \
-         PCIe link, its NVLinks or its cooling. Check `nvidia-smi -q`, and reseat it."
+        "GPU n0:0 measures 13.9 GB/s in copy, where 55.1 GB/s is normal. That is 3.96 times worse, \
+         and was seen on n0:0. The PCIe link of n0:0 is Gen5 x4, and comparable GPUs have Gen5 x16. \
+         The likely cause is its PCIe link, its NVLinks or its cooling. Check `nvidia-smi -q`, then \
+         reseat the GPU."
     );
 }
 
@@ -281,7 +282,7 @@ fn a_node_that_corrupts_now_and_then_is_one_finding() {
 }
 
 #[test]
-#[ignore = "a benchmark: see docs/diagnosis.md"]
+#[ignore = "a benchmark: see docs/internals/performance.md"]
 fn scale_benchmark() {
     const NODES: usize = 1024;
     let (started, mut rng) = (Instant::now(), fastrand::Rng::with_seed(1));

@@ -39,7 +39,7 @@ fn a_healthy_fleet_is_held_against_its_subgroups_and_its_nics() {
         "in nccl.all-reduce size=1GiB group=fleet, the group of 96 GPUs of sim[00-23] reaches 19";
     let note = rig.verdict().notes.iter().find(|it| it.starts_with(note));
     assert!(
-        note.is_some_and(|it| it.ends_with("its NICs carry at most 200")),
+        note.is_some_and(|it| it.ends_with("its NICs carry at most 200.")),
         "{:#?}",
         rig.verdict()
     );
@@ -145,7 +145,7 @@ fn a_quiet_fall_back_is_a_finding() {
 fn a_fleet_that_falls_back_as_a_whole_is_one_finding() {
     let faults = "nodes = 6\nfabric = 'flat'\n[[fault]]\nkind = 'fallback'\nswitch = 'leaf0'";
     let rig = Rig::run(faults, all_reduce());
-    assert!(!rig.verdict().notes.concat().contains("subgroups allow"));
+    assert!(!rig.verdict().notes.concat().contains("two at a time"));
     let [finding] = &rig.verdict().findings[..] else {
         panic!("{:#?}", rig.verdict());
     };
@@ -199,6 +199,7 @@ fn groups_of_one_node_name_its_gpu_and_not_the_node() {
 #[test]
 fn a_limit_blames_the_group_and_not_its_first_member() {
     let limits = vec![Limit {
+        reach: 0,
         benchmark: "nccl".into(),
         params: [("size".into(), "1GiB".into())].into(),
         min: Some(300.0),
@@ -258,7 +259,7 @@ fn draw(seed: u64, nodes: usize) -> (String, Vec<String>) {
 }
 
 #[test]
-#[ignore = "a benchmark that takes minutes: see docs/diagnosis.md"]
+#[ignore = "a benchmark that takes minutes: see docs/internals/diagnosis.md"]
 fn group_benchmark() {
     let seeds = std::env::var("FLEETMARK_SEEDS").unwrap_or("2000000..2000200".into());
     let (first, end) = seeds

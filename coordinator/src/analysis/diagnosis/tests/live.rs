@@ -1,6 +1,6 @@
 //! Simulated fleets through the real engine, with retests.
 
-use fleetmark_proto::v1::{Endpoint, Pace, Pair, Pattern, Plan, Status, Sweep, Symptom};
+use fleetmark_proto::v1::{Endpoint, Pace, Pair, Pattern, Plan, Selection, Status, Sweep, Symptom};
 
 use super::{
     labels,
@@ -44,6 +44,23 @@ const PARTS: [(&str, &str); 7] = [
 ];
 
 #[test]
+fn a_switch_that_one_benchmark_barely_shows_is_not_laid_to_its_nics() {
+    let plan = || Plan {
+        benchmarks: ["nvshmem.atomic", "rdma.latency"].map(Selection::of).into(),
+        ..Plan::default()
+    };
+    let switch = "nodes = 32\ngpus = 2\nnodes_per_switch = 8\nnoise = 0.02\n\
+                  [[fault]]\nkind = 'slow'\nswitch = 'leaf3:1'\nfactor = 1.4";
+    let with_nic = format!("{switch}\n[[fault]]\nkind = 'slow'\nnic = 'sim27:1'\nfactor = 2");
+    assert_eq!(
+        labels(Rig::run(switch, plan()).verdict()),
+        ["switch leaf3:1"]
+    );
+    let both = labels(Rig::run(&with_nic, plan()).verdict());
+    assert_eq!(both, ["nic sim27:1", "switch leaf3:1"]);
+}
+
+#[test]
 fn each_kind_of_part_is_named_for_each_symptom() {
     for (kind, symptom) in [
         ("slow", Symptom::Slow),
@@ -67,7 +84,7 @@ fn a_part_has_one_finding_across_all_benchmarks() {
     for (part, label) in &PARTS[..2] {
         let rig = Rig::run(&fleet(&format!("kind = 'slow'\n{part}")), Plan::default());
         assert_eq!(labels(rig.verdict()), [*label]);
-        assert!(rig.verdict().findings[0].summary.contains("It shows in"));
+        assert!(rig.verdict().findings[0].summary.contains("also shows in"));
     }
 }
 
@@ -136,7 +153,7 @@ fn a_node_that_falls_back_to_the_proxy_is_named_with_its_path() {
         name: "transport".into(),
         values: vec!["ibgda".into()],
     });
-    let words = "proxy:ibrc, where its peers take ibgda";
+    let words = "proxy:ibrc, while comparable pairs use ibgda";
     for plan in [atomics(), scan(), asked] {
         for nodes in [3, 9] {
             let fleet = format!("nodes = {nodes}\n[[fault]]\nkind = 'fallback'\nnode = 'sim1'");

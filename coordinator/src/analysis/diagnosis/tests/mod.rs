@@ -6,6 +6,7 @@ mod cells;
 mod draw;
 mod groups;
 mod live;
+mod peaks;
 pub mod rig;
 
 use fleetmark_proto::v1::{Finding, Verdict};

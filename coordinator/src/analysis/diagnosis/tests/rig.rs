@@ -147,7 +147,7 @@ impl Rig {
                 match change {
                     Change::Cells(batch) => self.batches.push(batch),
                     Change::Layout(layout) => self.layout = layout,
-                    Change::Verdict(verdict) => self.verdict = Some(verdict),
+                    Change::Verdict(verdict) => self.verdict = Some(*verdict),
                     _ => {}
                 }
                 self.events.push_back(Event::Stored(1));

@@ -1,4 +1,4 @@
-//! A table of pair results: a grid, or a row for each pair. docs/diagnose.md states the rules.
+//! A table of pair results: a grid, or a row for each pair. See docs/reference/diagnose.md.
 
 mod grid;
 mod rows;
@@ -21,16 +21,16 @@ use self::values::Values;
 /// What to read, where the file leaves a doubt.
 #[derive(Args, Default)]
 pub struct Choice {
-    /// The column of senders, by its name or its number from 1
+    /// The column of senders, by its name or its number from 1 [default: found from the header]
     #[arg(long, value_name = "COLUMN")]
     from: Option<String>,
-    /// The column of receivers
+    /// The column of receivers, by its name or its number from 1 [default: found from the header]
     #[arg(long, value_name = "COLUMN")]
     to: Option<String>,
-    /// The column of values
+    /// The column of values, by its name or its number from 1 [default: found from the header]
     #[arg(long, value_name = "COLUMN")]
     value: Option<String>,
-    /// One of the file's grids, by its number from 1 or a part of its title
+    /// The grid to read if the file has several, by its number from 1 or a part of its title
     #[arg(long, value_name = "N|TITLE", conflicts_with_all = ["from", "to", "value"])]
     grid: Option<String>,
 }

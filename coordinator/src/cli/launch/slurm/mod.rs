@@ -52,7 +52,7 @@ impl Allocation {
         let nodes = hostlist::expand(&nodes).context("SLURM_JOB_NODELIST")?;
         let Details { end_time, gpus } = Details::ask(job).await.unwrap_or_else(|error| {
             say(&format!(
-                "warning: the job's time limit is unknown ({error:#}); keep within it by --deadline"
+                "warning: the job's time limit is unknown ({error:#}); use --deadline to stay within it"
             ));
             Details::default()
         });

@@ -1,8 +1,9 @@
 // The frame of every chart.
 
-import { svg } from "./dom.js";
+import { onResize } from "./display.js";
+import { h, refill, svg } from "./dom.js";
 
-const [HEIGHT, LEFT, TOP, BOTTOM] = [240, 56, 24, 212];
+const [HEIGHT, LEFT, TOP, BOTTOM] = [220, 52, 24, 192];
 
 /**
  * Axes with a place for each label. The values' axis starts at `floor`, or is logarithmic.
@@ -26,9 +27,25 @@ export function axes(width, unit, labels, values, isLog, floor = 0) {
     chart.append(svg("path", { class: "grid", d: `M${LEFT} ${y(value)}H${width}` }));
     chart.append(svg("text", { x: LEFT - 8, y: y(value) + 4, "text-anchor": "end" }, String(value)));
   }
-  const room = 16 + 7 * Math.max(...labels.map((label) => label.length));
-  for (let index = 0; index < labels.length; index += Math.ceil((labels.length * room) / (width - LEFT))) {
+  const room = 12 + 7 * labels.reduce((longest, label) => Math.max(longest, label.length), 0);
+  // A label that would stick out at either side is left out.
+  for (let index = 0, taken = 0; index < labels.length; index++) {
+    if (x(index) - room / 2 < taken || x(index) + room / 2 > width + 6) continue;
+    taken = x(index) + room / 2;
     chart.append(svg("text", { x: x(index), y: BOTTOM + 18, "text-anchor": "middle" }, labels[index]));
   }
   return { chart, x, y, top: TOP, bottom: BOTTOM };
+}
+
+/** A chart that is drawn for the width that it has, so that its text keeps its size. @param {(width: number) => Element} draw */
+export function fitted(draw) {
+  const box = h("div", { class: "fitted" });
+  onResize(box, (width) => refill(box, draw(width)));
+  return box;
+}
+
+/** A line's entry in a legend. @param {number | string} series @param {string} name */
+export function lineKey(series, name) {
+  const sample = { width: 28, height: 8, class: `series series-${series}` };
+  return h("li", {}, svg("svg", sample, svg("path", { class: "line", d: "M0 4H28" })), name);
 }

@@ -1,8 +1,11 @@
 // What is known of one square.
 
-import { assignments, cellName, endOf, report, simulatedMark } from "./data.js";
-import { abridged, count, figure, h, svg, table } from "./dom.js";
-import { comparison, shadeOf, swatch } from "./scale.js";
+import { addressOf, anchor, partLink } from "./address.js";
+import { assignments, cellName, endOf, endpointName, report, simulatedMark } from "./data.js";
+import { abridged, commas, count, definitions, figure, h, svg, table } from "./dom.js";
+import { limitSentence } from "./limits.js";
+import { roundsTo } from "./planes.js";
+import { comparison, peakShare, shadeOf, swatch } from "./scale.js";
 
 /** @param {Cell} cell */
 function outcome({ sheet, value, status, failure }) {
@@ -47,6 +50,7 @@ function endFacts(nic, address, gpu) {
 
 /** @param {Cell} cell */
 function cellFacts(cell) {
+  /** @type {[string, import("./dom.js").Child][]} */
   const facts = [
     ["Samples", cell.stats && `${count(cell.stats.count ?? 0)}, deviation ${figure(cell.stats.stddev)}`],
     ["Path", cell.path],
@@ -56,24 +60,38 @@ function cellFacts(cell) {
     ["World", cell.world_size ? `${cell.world_size} PEs` : null],
     ["Timer", cell.timer],
     ["Shared", cell.shared ? "several agents use this GPU" : null],
-    ...Object.entries(cell.metrics).map(([name, value]) => [name, figure(value, 4)]),
-    ...cell.warnings.map((warning) => ["Warning", warning]),
   ];
-  return h(
-    "dl",
-    {},
-    ...facts.flatMap(([name, text]) => (text ? [h("dt", {}, name), h("dd", {}, text)] : [])),
+  for (const [name, value] of Object.entries(cell.metrics)) facts.push([name, figure(value, 4)]);
+  for (const warning of cell.warnings) facts.push(["Warning", warning]);
+  const [part, to] = [cell.from, cell.to].map((end) => end && endpointName(end));
+  const links = [
+    part && partLink(part),
+    to && partLink(to),
+    to && anchor("this pair", addressOf("part", { part, to })),
+  ];
+  return definitions([...facts, ["All results of", commas(links.filter(Boolean))]]);
+}
+
+/** @param {number | null} value @param {Peak | null} peak */
+function peakSentence(value, peak) {
+  const share = peakShare(value, peak);
+  return (
+    share &&
+    peak &&
+    h("p", {}, "It is ", share, ` of the hardware's peak of ${figure(peak.value)} GB/s (${peak.name}).`)
   );
 }
 
 /** @param {Sheet} sheet @param {Cell} cell */
 function wholeCell(sheet, cell) {
-  const shade = shadeOf(sheet, cell.status, cell.value, cell.typical);
+  const shade = shadeOf(sheet, cell.status, cell.value, cell.expected);
   const element = h(
     "details",
     {},
-    h("summary", {}, swatch(shade), h("span", {}, cellName(cell)), h("b", {}, outcome(cell))),
-    cell.value !== null && h("p", {}, comparison(sheet, cell.value, cell.typical)),
+    h("summary", {}, swatch(shade), h("span", { class: "name" }, cellName(cell)), h("b", {}, outcome(cell))),
+    limitSentence(sheet, cell.value, cell.limit),
+    cell.value !== null && h("p", {}, comparison(sheet, cell.value, cell.expected)),
+    peakSentence(cell.value, cell.peak),
     cell.reason && h("pre", {}, cell.reason),
     distribution(cell),
     cellFacts(cell),
@@ -82,18 +100,20 @@ function wholeCell(sheet, cell) {
 }
 
 /** @param {Sheet} sheet @param {Reading} reading */
-function roundedCell(sheet, { plane, status, value, typical, shade }) {
+function roundedCell(sheet, { plane, status, value, expected, peak, limit, shade }) {
   const name = plane.rail === undefined ? "Worst cell" : `Rail ${plane.rail}`;
   const text = value === null ? status : `≈ ${figure(value)} ${sheet.unit}`;
   const element = h(
     "details",
     {},
-    h("summary", {}, swatch(shade), h("span", {}, name), h("b", {}, text)),
-    value !== null && h("p", {}, comparison(sheet, value, typical)),
+    h("summary", {}, swatch(shade), h("span", { class: "name" }, name), h("b", {}, text)),
+    limitSentence(sheet, value, limit, plane.error),
+    value !== null && h("p", {}, comparison(sheet, value, expected)),
+    peakSentence(value, peak),
     h(
       "p",
       { class: "quiet" },
-      "The rest of this cell is not in the report: coordinator show --format json has it.",
+      "The rest of this cell is not in the report. You can get it with coordinator show --format json.",
     ),
   );
   return { shade, value, element };
@@ -115,7 +135,7 @@ export function retestTable(cells, withBenchmark) {
     ];
   };
   const titles = ["Turn", ...(withBenchmark ? ["Benchmark"] : []), "Cell", "#Result"];
-  return abridged(cells, 12, (shown) => table(titles, shown.map(row)));
+  return abridged(cells, 12, (shown) => table(titles, shown.map(row)), true);
 }
 
 /** @param {Plane} plane @param {Cell} cell */
@@ -132,10 +152,7 @@ export function describeSquare({ sheet, view, readings, cells }, square) {
   const entries = readings(square).flatMap((reading) => {
     const whole = cells(square).filter((cell) => cell.turn === 0 && isIn(reading.plane, cell));
     const kept = whole.map((cell) => wholeCell(sheet, cell));
-    const isWorst = (/** @type {Cell} */ { status, value }) =>
-      status === reading.status &&
-      Math.abs((value ?? 1) / (reading.value ?? 1) - 1) <= reading.plane.error * 1.01;
-    return sheet.detailed === sheet.ended || whole.some(isWorst)
+    return sheet.detailed === sheet.ended || whole.some((cell) => roundsTo(cell, reading))
       ? kept
       : [...kept, roundedCell(sheet, reading)];
   });
@@ -145,7 +162,7 @@ export function describeSquare({ sheet, view, readings, cells }, square) {
   return [
     h("h3", {}, view.name(square), simulatedMark()),
     entries.length === 0 && h("p", { class: "quiet" }, "The run has no cell here."),
-    abridged(entries, 16, (shown) => h("div", {}, ...shown.map(({ element }) => element))),
+    abridged(entries, 16, (shown) => h("div", {}, ...shown.map(({ element }) => element)), true),
     again.length > 0 && h("div", {}, h("h4", {}, "Retests"), retestTable(again, false)),
   ];
 }

@@ -1,6 +1,6 @@
 // The live page: the fleet's status and its runs, a part's history, or one run as it fills in.
 
-import { abridged, button, count, counted, h, refill, table } from "./dom.js";
+import { abridged, button, commas, count, counted, h, prose, refill, table } from "./dom.js";
 import { historyView, marked, when } from "./history.js";
 
 /**
@@ -19,6 +19,11 @@ const trouble = h("p", { id: "trouble", role: "alert" });
 /** What the content was made from. It is left alone until that changes. */
 let shown = "";
 
+/** Its `at` is the address within a run's report. */
+function viewFields() {
+  return new URLSearchParams(location.hash.slice(1));
+}
+
 /** @param {string} path */
 async function get(path) {
   const response = await fetch(path, { headers: { authorization: `Bearer ${token}` } });
@@ -31,11 +36,6 @@ function link(kind, name) {
   return h("a", { href: `#${new URLSearchParams({ [kind]: String(name) })}` }, String(name));
 }
 
-/** @param {(Node | string)[]} items */
-function listed(items) {
-  return h("span", {}, ...items.flatMap((item, at) => (at > 0 ? [", ", item] : [item])));
-}
-
 /** @param {Part} part */
 function partRow(part) {
   const isOnANode = (/** @type {string} */ subject) => part.nodes.includes(subject.split(/[:/]/)[0]);
@@ -43,11 +43,11 @@ function partRow(part) {
   const isQuiet = part.state === "acknowledged";
   return [
     h("b", { class: `state-${part.state}` }, part.state),
-    h("span", {}, `${part.kind} `, listed(subjects)),
+    h("span", {}, `${part.kind} `, commas(subjects)),
     `${part.symptom.replaceAll("-", " ")}${part.confirmed ? "" : ", not confirmed"}`,
     when(part.since),
     link("run", part.last_run),
-    isQuiet ? `Until ${when(part.acknowledged_until)}: ${part.reason}` : part.summary,
+    isQuiet ? `Until ${when(part.acknowledged_until)}: ${part.reason}` : prose(part.summary),
   ];
 }
 
@@ -89,7 +89,7 @@ function runsView(runs) {
 /** The new report takes the old one's place only once it is drawn. @param {number} id */
 async function showReport(id) {
   const old = content.querySelector("iframe");
-  const source = `/runs/${id}?${new URLSearchParams({ token })}`;
+  const source = `/runs/${id}?${new URLSearchParams({ token })}#${viewFields().get("at") ?? ""}`;
   const frame = h("iframe", { src: source, title: `Run ${id}`, class: old ? "loading" : "" });
   const loaded = new Promise((done) => frame.addEventListener("load", done));
   if (old) content.append(frame);
@@ -98,18 +98,24 @@ async function showReport(id) {
   for (let tries = 0; tries < 100 && !frame.contentDocument?.body?.dataset.ready; tries++) {
     await new Promise((done) => setTimeout(done, 50));
   }
-  frame.contentWindow?.scrollTo(0, old?.contentWindow?.scrollY ?? 0);
+  const inner = frame.contentWindow;
+  if (old) inner?.scrollTo(0, old.contentWindow?.scrollY ?? 0);
+  const keepAddress = () => {
+    address = `#${new URLSearchParams({ run: String(id), at: inner?.location.hash.slice(1) ?? "" })}`;
+    history.replaceState(null, "", address);
+  };
+  for (const event of ["addresschange", "popstate"]) inner?.addEventListener(event, keepAddress);
   frame.className = "";
   old?.remove();
 }
 
 /** The data of the view that the address names, and what draws it. @returns {Promise<[unknown, () => unknown]>} */
 async function load() {
-  const view = new URLSearchParams(location.hash.slice(1));
+  const view = viewFields();
   const [part, id] = [view.get("part"), Number(view.get("run"))];
   if (part) {
     const history = await get(`/history?${new URLSearchParams({ part })}`);
-    return [history, () => refill(content, historyView(history, Math.max(320, content.clientWidth - 42)))];
+    return [history, () => refill(content, historyView(history))];
   }
   /** @type {ListedRun[]} */
   const runs = (await get("/runs")).runs;

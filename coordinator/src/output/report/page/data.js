@@ -1,6 +1,6 @@
 // The report's data, unpacked when it is first needed.
 
-import { h } from "./dom.js";
+import { h, remembered } from "./dom.js";
 
 const blobs = document.querySelectorAll("script.blob");
 
@@ -12,9 +12,9 @@ function unpacked(blob) {
   return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
 }
 
-/** @param {Plane} plane */
-export async function loadPlane(plane) {
-  return new Uint8Array(await unpacked(plane.blob).arrayBuffer());
+/** @param {number} blob */
+export async function loadBytes(blob) {
+  return new Uint8Array(await unpacked(blob).arrayBuffer());
 }
 
 /** @param {number} blob @returns {Promise<Cell[]>} */
@@ -30,7 +30,7 @@ export const places = new Map(report.nodes.map((node, place) => [node.name, plac
 
 /** The names of a node's RDMA ports. @param {number} node */
 export function portsOf(node) {
-  return report.nodes[node].inventory?.rdma_ports.map(({ name }) => name) ?? [];
+  return report.ports[node];
 }
 
 /** @param {Endpoint} endpoint @returns {End} */
@@ -46,34 +46,51 @@ export function endpointName({ node, gpu, nic }) {
   return gpu === null ? node : `${node}:${gpu}`;
 }
 
+/** The reverse of `endOf`. @param {Sheet} sheet @param {End} end */
+export function endName({ onNic }, { node, rail }) {
+  const at = rail === null ? -1 : (onNic ? report.portRails : report.rails)[node].indexOf(rail);
+  const nic = onNic ? portsOf(node)[at] : undefined;
+  return endpointName({ node: report.nodes[node].name, gpu: at < 0 ? null : at, nic });
+}
+
 /** @param {Cell} cell */
 export function cellName({ from, to, group }) {
   if (group) return group.name;
   return to ? `${endpointName(from)} → ${endpointName(to)}` : endpointName(from);
 }
 
-/** A benchmark's sheets, the most informative first. @param {string | null} benchmark */
-export function sheetsOf(benchmark) {
+/** A benchmark's sheets that have a heatmap, the most informative first. */
+export const sheetsOf = remembered((/** @type {string | null} */ benchmark) => {
   const isEmpty = (/** @type {Sheet} */ sheet) => Number(sheet.tiers.length === 0);
   const sheets = report.sheets.filter((sheet) => sheet.benchmark === benchmark && sheet.ended > 0);
   return sheets.sort((a, b) => isEmpty(a) - isEmpty(b) || a.rank - b.rank);
-}
+});
 
-/** @param {Sheet} sheet @param {number} at */
-export function valuesOf(sheet, at) {
-  const siblings = report.sheets.filter((other) => other.benchmark === sheet.benchmark && other.ended > 0);
+/** The values that a parameter has in a sheet's benchmark. @param {Sheet} sheet @param {number} at */
+export function valuesOf(sheet, at, among = report.sheets.filter(({ ended }) => ended > 0)) {
+  const siblings = among.filter(({ benchmark }) => benchmark === sheet.benchmark);
   return [...new Set(siblings.map((other) => other.params[at]?.value))];
 }
 
-/** The parameters that set a sheet apart from its benchmark's others. @param {Sheet} sheet */
-export function assignments(sheet) {
-  const varying = sheet.params.filter((_, at) => valuesOf(sheet, at).length > 1);
+/** The parameters that set a sheet apart from its benchmark's others. @param {Sheet} sheet @param {Sheet[]} [among] */
+export function assignments(sheet, among) {
+  const varying = sheet.params.filter((_, at) => valuesOf(sheet, at, among).length > 1);
   return varying.map(({ name, value }) => `${name}=${value}`).join(" ");
+}
+
+/** Its benchmark, with the parameters that set it apart. @param {Sheet} sheet @param {Sheet[]} [among] */
+export function sheetName(sheet, among) {
+  return `${sheet.benchmark} ${assignments(sheet, among)}`.trim();
 }
 
 /** Whether a table of groups shows it. @param {string | null} benchmark */
 export function hasGroups(benchmark) {
   return report.groups.some((table) => table.benchmark === benchmark);
+}
+
+/** A section that a link can lead to. @param {string} id @param {string} title @param {import("./dom.js").Child[]} children */
+export function titledSection(id, title, ...children) {
+  return h("section", { id, tabindex: -1 }, h("h2", {}, title, simulatedMark()), ...children);
 }
 
 export function simulatedMark() {

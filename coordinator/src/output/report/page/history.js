@@ -1,6 +1,6 @@
 // A part's values over time, beside the fleet's.
 
-import { axes } from "./axes.js";
+import { axes, fitted, lineKey } from "./axes.js";
 import { figure, h, svg, table } from "./dom.js";
 
 /** @typedef {{run: number, time: string, value: number, fleet: number}} Point */
@@ -19,7 +19,7 @@ export function marked(isSimulated) {
 }
 
 /** @param {Series} series @param {PartHistory} history @param {number} width */
-function plot({ title, unit, better, points }, { part, changes, simulated }, width) {
+function plot({ title, unit, points }, { changes }, width) {
   const values = points.flatMap(({ value, fleet }) => [value, fleet]);
   const isOneDay = points[0].time.slice(0, 10) === points[points.length - 1].time.slice(0, 10);
   const labels = points.map(({ time }) => (isOneDay ? time.slice(11, 16) : time.slice(0, 10)));
@@ -54,22 +54,27 @@ function plot({ title, unit, better, points }, { part, changes, simulated }, wid
     svg("g", { class: "series series-2" }, trace("fleet")),
     svg("g", { class: "series series-0" }, trace("value"), ...dots),
   );
-  const key = (/** @type {number} */ number, /** @type {string} */ name) => {
-    const sample = { width: 28, height: 8, class: `series series-${number}` };
-    return h("li", {}, svg("svg", sample, svg("path", { class: "line", d: "M0 4H28" })), name);
-  };
-  const legend = h(
-    "ul",
-    { class: "legend" },
-    key(0, part),
-    key(2, "The fleet's median"),
-    h("li", {}, `${better} is better`),
-  );
-  return h("figure", {}, h("h3", {}, title, marked(simulated)), chart, legend);
+  return chart;
 }
 
-/** @param {PartHistory} history @param {number} width */
-export function historyView(history, width) {
+/** @param {Series} series @param {PartHistory} history */
+function seriesFigure(series, history) {
+  const keys = [
+    lineKey(0, history.part),
+    lineKey(2, "The fleet's median"),
+    h("li", {}, `${series.better} is better`),
+  ];
+  return h(
+    "figure",
+    {},
+    h("h3", {}, series.title, marked(history.simulated)),
+    fitted((width) => plot(series, history, width)),
+    h("ul", { class: "legend" }, ...keys),
+  );
+}
+
+/** @param {PartHistory} history */
+export function historyView(history) {
   const rows = history.changes.map((it) => [
     String(it.run),
     when(it.time),
@@ -82,6 +87,6 @@ export function historyView(history, width) {
     { id: "history" },
     h("h2", {}, `History of ${history.part}`, marked(history.simulated)),
     rows.length > 0 && table(["#Run", "Time", "Changed", "From", "To"], rows),
-    ...history.series.map((series) => plot(series, history, width)),
+    ...history.series.map((series) => seriesFigure(series, history)),
   );
 }

@@ -1,54 +1,80 @@
 // Puts the page together.
 
-import { hasGroups, report, sheetsOf, simulatedMark } from "./data.js";
+import { acceptanceSection } from "./acceptance.js";
+import { addressOf, anchor, follow } from "./address.js";
+import { burnSection } from "./burn.js";
+import { heading } from "./coverage.js";
+import { report, simulatedMark } from "./data.js";
+import { isPrinting, onResize, onRestyle } from "./display.js";
 import { h, refill } from "./dom.js";
-import { Explorer, sheetsFor } from "./explorer.js";
-import { GroupTables, InventoryTable, overview, profile, remarks } from "./tables.js";
-import { heading, verdict } from "./verdict.js";
+import { Explorer, firstSheet } from "./explorer.js";
+import { GroupsView } from "./groups.js";
+import { inventorySection } from "./inventory.js";
+import { NicsView, nicSheets } from "./nics.js";
+import { partView } from "./part.js";
+import { retestSection } from "./retest.js";
+import { searchBox } from "./search.js";
+import { overview, profile, remarks } from "./tables.js";
+import { verdict } from "./verdict.js";
 
-/** That of the gravest finding, or else a benchmark between nodes, on GPUs if possible. */
-function firstSheet() {
-  const found = report.findings.flatMap((finding) => sheetsFor(finding).slice(0, 1));
-  const measured = report.sheets.filter(({ tiers }) => tiers.length > 0);
-  const having = (/** @type {string[]} */ ...kinds) =>
-    measured.filter(({ planes }) => planes.some(({ kind }) => kinds.includes(kind)));
-  const ended = report.sheets.filter((sheet) => sheet.ended > 0);
-  const [first] = [...found, ...having("rail", "all-rails"), ...having("nodes"), ...measured, ...ended];
-  return first && (found[0] ?? sheetsOf(first.benchmark)[0]);
-}
-
-const explorer = new Explorer();
-const inventory = new InventoryTable();
-const groups = new GroupTables();
 const opening = firstSheet();
+const explorer = opening ? new Explorer(opening) : null;
+const groupsView = report.groups.length > 0 ? new GroupsView() : null;
+const nicsView = nicSheets.length > 0 ? new NicsView() : null;
+const signed = report.acceptance && acceptanceSection(report.acceptance);
 const sections = [
-  verdict((finding) => {
-    if (sheetsFor(finding).length > 0) explorer.openFinding(finding);
-    else if (hasGroups(finding.benchmark)) groups.reveal(finding.benchmark);
-    else inventory.reveal(finding.nodes);
-  }),
-  opening && explorer.element,
-  overview((sheet) => explorer.open(sheet).then(() => explorer.reveal())),
-  report.groups.length > 0 && groups.element,
+  signed,
+  report.retest && retestSection(report.retest),
+  verdict(),
+  explorer?.element,
+  groupsView?.element,
+  nicsView?.element,
+  await burnSection(),
+  overview(),
   profile(),
   remarks("not-measured", "Not measured", report.unmeasured),
   remarks("left-out", "Left out of groups", report.leftOut),
   remarks("warnings", "Warnings", report.warnings),
-  inventory.element,
-];
-const links = sections.map(
-  (section) => section && h("a", { href: `#${section.id}` }, section.id.replace("-", " ")),
-);
+  inventorySection(),
+].flatMap((section) => section || []);
+const links = sections.map((section) => {
+  const [title] = (section.querySelector("h2")?.firstChild?.textContent ?? "").split(":");
+  return anchor(title, addressOf(section.id));
+});
+const wholeRun = h("div", {}, heading(), ...sections);
+if (signed) {
+  // On paper, the page to sign comes before the heading.
+  onRestyle(signed, () =>
+    isPrinting() ? wholeRun.prepend(signed) : wholeRun.querySelector("header")?.after(signed),
+  );
+}
+const nav = h("nav", {}, h("b", {}, "Fleetmark"), simulatedMark(), ...links, searchBox());
+// Its links may wrap, and a section must not come to rest under them.
+onResize(nav, () => document.documentElement.style.setProperty("--nav-height", `${nav.offsetHeight}px`));
+const onePart = h("div");
 refill(
   document.body,
-  h("nav", {}, h("b", {}, "Fleetmark"), simulatedMark(), ...links),
+  nav,
   h(
     "main",
     {},
-    heading(),
-    ...sections,
+    wholeRun,
+    onePart,
     h("footer", { class: "quiet" }, `Written by Fleetmark ${report.version}.`),
   ),
 );
-if (opening) await explorer.open(opening);
+
+document.body.classList.toggle("simulated-run", report.run.simulated);
+
+await follow(async (id, fields) => {
+  const address = location.hash;
+  const part = id === "part" ? await partView(fields) : null;
+  if (address !== location.hash) return null;
+  wholeRun.hidden = part !== null;
+  refill(onePart, part);
+  if (part) return part;
+  const collective = groupsView?.restore(fields);
+  await Promise.all([explorer?.restore(fields), nicsView?.restore(fields)]);
+  return (id === "groups" && collective) || (sections.find((section) => section.id === id) ?? null);
+});
 document.body.dataset.ready = "true";

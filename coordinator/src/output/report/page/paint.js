@@ -1,16 +1,33 @@
 // Draws the part of a picture that a frame shows.
 
 import { report } from "./data.js";
-import { clamp, figure } from "./dom.js";
-import { SHADES, tile } from "./scale.js";
+import { themed } from "./display.js";
+import { clamp, figure, h } from "./dom.js";
+import { squeezed } from "./names.js";
+import { FAILED, LOST, SHADES, SKIPPED } from "./scale.js";
 import { valueAt } from "./views.js";
 
 /** Smaller squares are merged, so that the worst of them can still be seen. */
 const LEAST_PIXELS = 3;
 const LABEL_PIXELS = 15;
 export const FONT = "12px system-ui, sans-serif";
-export const ACCENT = "#0b57d0";
-const tiles = SHADES.map((shade, index) => (shade.strokes ? tile(index) : null));
+/** From this shade on, a square is so unlike the paper that its figure takes the paper's colour. */
+const DEEP = 7;
+/** The patterns of the shades that have no value, in a tile of 8 pixels. @type {Record<number, string>} */
+const STROKES = { 0: "M3 3.5h1", [SKIPPED]: "M0 8L8 0", [LOST]: "M0 8L8 0", [FAILED]: "M0 8L8 0M0 0L8 8" };
+
+/** @param {Pen} pen @param {number} shade */
+function fillOf(pen, shade) {
+  const colour = themed(`shade-${shade}`);
+  if (!(shade in STROKES)) return colour;
+  const tile = h("canvas", { width: 8, height: 8 });
+  const own = /** @type {Pen} */ (tile.getContext("2d"));
+  own.fillStyle = colour;
+  own.fillRect(0, 0, 8, 8);
+  [own.strokeStyle, own.globalAlpha] = [themed(shade < DEEP ? "quiet" : "paper"), 0.6];
+  own.stroke(new Path2D(STROKES[shade]));
+  return pen.createPattern(tile, "repeat") ?? colour;
+}
 
 /** How many rows, and how many columns, are drawn as one. @param {Frame} frame */
 export function merging({ size }) {
@@ -37,9 +54,7 @@ function span(view, frame, side) {
 
 /** @param {Pen} pen @param {Picture} picture @param {Span} rows @param {Span} columns */
 function paintSquares(pen, { shades }, rows, columns) {
-  const fills = tiles.map(
-    (image, shade) => (image && pen.createPattern(image, "repeat")) ?? SHADES[shade].colour,
-  );
+  const fills = SHADES.map((_, shade) => fillOf(pen, shade));
   const line = new Uint8Array(Math.ceil((columns.end - columns.first) / columns.step));
   // The last bin may be a sliver, and then reaches back over its neighbour.
   const edge = (/** @type {Span} */ s, /** @type {number} */ index) =>
@@ -58,7 +73,7 @@ function paintSquares(pen, { shades }, rows, columns) {
       while (line[end] === line[start]) end++;
       const [x, right] = [start, end].map((bin) => edge(columns, columns.first + bin * columns.step));
       pen.fillStyle = fills[line[start]];
-      if (line[start] > 0) pen.fillRect(x, y, right - x, bottom - y);
+      pen.fillRect(x, y, right - x, bottom - y);
     }
   }
 }
@@ -67,17 +82,17 @@ function paintSquares(pen, { shades }, rows, columns) {
 function paintFigures(pen, picture, rows, columns) {
   if (columns.size < 36 || rows.size < 16) return;
   pen.textAlign = "center";
+  const [colours, inks] = [SHADES.map((_, shade) => themed(`shade-${shade}`)), ["ink", "paper"].map(themed)];
   for (let row = rows.first; row < rows.end; row++) {
     for (let column = columns.first; column < columns.end; column++) {
       const [worst] = picture.readings([row, column]);
       if (!worst) continue;
-      const { colour, ink, strokes } = SHADES[worst.shade];
-      const text = strokes ? worst.status : figure(valueAt(picture, [row, column]));
+      const text = worst.value === null ? worst.status : figure(valueAt(picture, [row, column]));
       const [x, y] = [columns.pixel(column + 0.5), rows.pixel(row + 0.5)];
       const width = Math.min(pen.measureText(text).width, columns.size - 4);
-      pen.fillStyle = colour;
+      pen.fillStyle = colours[worst.shade];
       pen.fillRect(x - width / 2 - 2, y - 8, width + 4, 15);
-      pen.fillStyle = worst.shade === 1 ? "#555555" : ink;
+      pen.fillStyle = inks[Number(worst.shade >= DEEP)];
       pen.fillText(text, x, y, width);
     }
   }
@@ -85,7 +100,7 @@ function paintFigures(pen, picture, rows, columns) {
 
 /** Gaps between large squares, and lines between switches. @param {Pen} pen @param {Span} along @param {(at: number) => void} rule @param {number} least */
 function paintRules(pen, along, rule, least) {
-  pen.fillStyle = "#ffffff";
+  pen.fillStyle = themed("paper");
   if (least >= 9) for (let index = along.first; index <= along.end; index++) rule(along.pixel(index));
   const topology = (/** @type {number} */ index) => report.nodes[index * along.axis.block].topology;
   const edges = [];
@@ -93,8 +108,9 @@ function paintRules(pen, along, rule, least) {
     if (topology(index) !== topology(index - 1)) edges.push(index);
   }
   const spacing = (along.axis.length * along.size) / (edges.length + 1);
-  pen.fillStyle = spacing < 40 ? "#1b243026" : "#1b243080";
+  [pen.fillStyle, pen.globalAlpha] = [themed("ink"), spacing < 40 ? 0.15 : 0.5];
   if (spacing >= 16) for (const edge of edges) rule(along.pixel(edge));
+  pen.globalAlpha = 1;
 }
 
 /** @param {Pen} pen @param {Span} along @param {number[]} strong @param {(text: string, at: number) => void} write */
@@ -108,9 +124,9 @@ function paintLabels(pen, along, strong, write) {
     taken.push(at);
     write(along.axis.label(index), at);
   };
-  [pen.fillStyle, pen.font] = [ACCENT, `bold ${FONT}`];
+  [pen.fillStyle, pen.font] = [themed("accent"), `bold ${FONT}`];
   strong.forEach(label);
-  [pen.fillStyle, pen.font] = ["#566170", FONT];
+  [pen.fillStyle, pen.font] = [themed("quiet"), FONT];
   const step = 2 ** Math.max(0, Math.ceil(Math.log2(LABEL_PIXELS / along.size)));
   for (let index = Math.ceil(along.first / step) * step; index < along.end; index += step) label(index);
 }
@@ -142,13 +158,15 @@ export function paint(pen, picture, frame, cursor, marked) {
     ...(cursor ? [cursor[side]] : []),
     ...(axis.block ? marked.map((node) => Math.floor(node / axis.block)) : []),
   ];
+  const fit = (/** @type {string} */ text, /** @type {number} */ room) =>
+    squeezed(text, (shorter) => pen.measureText(shorter).width <= room);
   within([0, top - 6, left, height + 12], () => {
     pen.textAlign = "right";
-    paintLabels(pen, rows, strong(rows, 0), (text, y) => pen.fillText(text, left - 6, y, left - 8));
+    paintLabels(pen, rows, strong(rows, 0), (text, y) => pen.fillText(fit(text, left - 8), left - 6, y));
   });
   within([left - 6, 0, width + 12, top], () => {
     pen.rotate(-Math.PI / 2);
-    paintLabels(pen, columns, strong(columns, 1), (text, x) => pen.fillText(text, 6 - top, x, top - 8));
+    paintLabels(pen, columns, strong(columns, 1), (text, x) => pen.fillText(fit(text, top - 8), 6 - top, x));
   });
   if (cursor)
     within([left - 6, top - 6, width + 12, height + 12], () => paintCursor(pen, rows, columns, cursor));
@@ -158,8 +176,8 @@ export function paint(pen, picture, frame, cursor, marked) {
 function paintCursor(pen, rows, columns, [row, column]) {
   const [across, down] = [columns, rows].map(({ size }) => clamp(size, 12, Infinity));
   const [x, y] = [columns.pixel(column + 0.5) - across / 2, rows.pixel(row + 0.5) - down / 2];
-  [pen.strokeStyle, pen.lineWidth] = ["#ffffff", 4];
+  [pen.strokeStyle, pen.lineWidth] = [themed("paper"), 4];
   pen.strokeRect(x, y, across, down);
-  [pen.strokeStyle, pen.lineWidth] = [ACCENT, 2];
+  [pen.strokeStyle, pen.lineWidth] = [themed("accent"), 2];
   pen.strokeRect(x, y, across, down);
 }

@@ -1,75 +1,94 @@
-// Colours are fixed ratios to the typical value, so one means the same in every run. They darken
-// as they worsen, and what has no value has a pattern, so nothing rests on hue.
+// Colours are fixed ratios to the typical value, so one means the same in every run. They stand out
+// more as they worsen, and what has no value has a pattern, so nothing rests on hue.
 
 import { report } from "./data.js";
 import { figure, h } from "./dom.js";
 
-/** The greater of two is the one to show. */
+/** The greater of two is the one to show. Each has its colour in the style sheet. */
 export const SHADES = [
-  { label: "no cell", colour: "#ffffff", ink: "#1b2430" },
-  { label: "skipped", colour: "#f1f1f1", ink: "#9a9a9a", strokes: "/" },
-  { label: "better", colour: "#a8cbe8", ink: "#1b2430" },
-  { label: "typical", colour: "#dfe9f1", ink: "#1b2430" },
-  { label: "1.05×", colour: "#e9e6d2", ink: "#1b2430" },
-  { label: "1.15×", colour: "#f7c548", ink: "#1b2430" },
-  { label: "1.4×", colour: "#ec8420", ink: "#1b2430" },
-  { label: "2×", colour: "#bd3f14", ink: "#ffffff" },
-  { label: "4× worse", colour: "#701326", ink: "#ffffff" },
-  { label: "lost", colour: "#7d8591", ink: "#ffffff", strokes: "/" },
-  { label: "failed or timed out", colour: "#14101f", ink: "#a99cf0", strokes: "x" },
+  "not measured",
+  "skipped",
+  "better",
+  "typical",
+  "1.05×",
+  "1.15×",
+  "1.4×",
+  "2×",
+  "4× worse",
+  "lost",
+  "failed or timed out",
 ];
-const [SKIPPED, BETTER, WORST, FAILED] = [1, 2, 8, 10];
-/** The first shade that stands out, and the first that is a fault. */
-export const [SLOW, LOST] = [5, 9];
+export const [SKIPPED, BETTER, SLOW, WORST, LOST, FAILED] = [1, 2, 5, 8, 9, 10];
 
-/** @param {Sheet} sheet @param {number} value @param {number | null} typical */
-export function timesWorse(sheet, value, typical) {
-  if (typical === null) return 1;
-  return sheet.higherIsBetter ? typical / value : value / typical;
+/** @param {Sheet} sheet @param {number} value @param {Expected | null} expected */
+export function timesWorse(sheet, value, expected) {
+  if (!expected) return 1;
+  return sheet.higherIsBetter ? expected.typical / value : value / expected.typical;
 }
 
-/** For a value that is so many times worse than typical. @param {number} factor */
+/** As `Expected::factor`: what noise explains shrinks to less than the first step. @param {Sheet} sheet @param {number} value @param {Expected | null} expected */
+function shownFactor(sheet, value, expected) {
+  const [factor, margin] = [timesWorse(sheet, value, expected), expected?.margin ?? 0];
+  return Math.abs(Math.log(factor)) < margin ? factor ** Math.min(report.negligible / margin, 1) : factor;
+}
+
+/** For a value that is shown as so many times worse than typical. @param {number} factor */
 export function shadeAt(factor) {
   return BETTER + report.thresholds.slice(1).filter((threshold) => factor >= threshold).length;
 }
 
-/** @param {Sheet} sheet @param {Status} status @param {number | null} value @param {number | null} typical */
-export function shadeOf(sheet, status, value, typical) {
-  if (value !== null) return shadeAt(timesWorse(sheet, value, typical));
+/** @param {Sheet} sheet @param {Status} status @param {number | null} value @param {Expected | null} expected */
+export function shadeOf(sheet, status, value, expected) {
+  if (value !== null) return shadeAt(shownFactor(sheet, value, expected));
   if (status === "skipped" || status === "cancelled") return SKIPPED;
   return status === "lost" ? LOST : FAILED;
 }
 
-/** @param {Sheet} sheet @param {number} value @param {number | null} typical */
-export function comparison(sheet, value, typical) {
-  if (typical === null) return "No other cell is comparable.";
-  const worse = timesWorse(sheet, value, typical);
-  const like = `typical (${figure(typical)})`;
-  if (!(value > 1e-18)) return `against ${like}`;
-  if (worse >= 1.05) return `${figure(worse)}× worse than ${like}`;
-  return worse < 1 / 1.05 ? `${figure(1 / worse)}× better than ${like}` : `about ${like}`;
+/** Greater for the worse value, whatever is typical of each. @param {Sheet} sheet @param {Shaded} reading */
+export function badness({ higherIsBetter }, { value }) {
+  return (value ?? 0) * (higherIsBetter ? -1 : 1);
 }
 
-/** A shade's square, which tiles. @param {number} shade */
-export function tile(shade, side = 8) {
-  const { colour, ink, strokes } = SHADES[shade];
-  const canvas = h("canvas", { width: side, height: side, class: "swatch", "aria-hidden": "true" });
-  const pen = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-  pen.fillStyle = colour;
-  pen.fillRect(0, 0, side, side);
-  pen.strokeStyle = ink;
-  pen.globalAlpha = 0.7;
-  if (strokes) pen.stroke(new Path2D(`M0 ${side}L${side} 0${strokes === "x" ? `M0 0L${side} ${side}` : ""}`));
-  return canvas;
+/** Greater for the worse of two. @param {Sheet} sheet @param {Shaded} reading */
+export function severity(sheet, { shade, value, expected }) {
+  const worse = value === null ? 0 : timesWorse(sheet, value, expected) || 0;
+  return shade + 1 - 1 / (1 + Math.min(worse, 1e9));
+}
+
+/** @param {Sheet} sheet @param {number} value @param {Expected | null} expected */
+export function comparison(sheet, value, expected) {
+  if (!expected) return "No other cell is comparable.";
+  const worse = timesWorse(sheet, value, expected);
+  const typical = `typical (${figure(expected.typical)} ${sheet.unit})`;
+  if (!(value > 1e-18)) return `That is far from ${typical}.`;
+  if (Math.abs(Math.log(worse)) < report.negligible) return `That is about ${typical}.`;
+  const how = worse > 1 ? `${figure(worse)}× worse` : `${figure(1 / worse)}× better`;
+  const isNoise = Math.abs(Math.log(worse)) < expected.margin;
+  return `That is ${how} than ${typical}${isNoise ? ", which this fleet's noise explains" : ""}.`;
+}
+
+/** Such as "88%". @param {number | null} value @param {Peak | null} peak */
+export function peakShare(value, peak) {
+  if (value === null || !peak) return null;
+  return h(
+    "span",
+    { title: `${figure(peak.value)} GB/s (${peak.name})` },
+    `${Math.round((100 * value) / peak.value)}%`,
+  );
 }
 
 /** @param {number} shade */
 export function swatch(shade) {
-  return tile(shade, 14);
+  return h("span", { class: `swatch shade-${shade}`, "aria-hidden": "true" });
+}
+
+/** A figure with its shade beside it. @param {import("./dom.js").Child} text @param {number} shade */
+export function shaded(text, shade) {
+  return h("span", { class: "marked" }, text, swatch(shade));
 }
 
 export function legend() {
-  const order = [2, 3, 4, 5, 6, 7, WORST, FAILED, LOST, SKIPPED, 0];
-  const entries = order.map((shade) => h("li", {}, swatch(shade), SHADES[shade].label));
+  const order = [BETTER, 3, 4, SLOW, 6, 7, WORST, FAILED, LOST, SKIPPED, 0];
+  const entries = order.map((shade) => h("li", {}, swatch(shade), SHADES[shade]));
   return h("ul", { class: "legend", "aria-label": "Legend" }, ...entries);
 }

@@ -7,20 +7,31 @@ interface RunReport {
   run: Run;
   took: string | null;
   coverage: string;
+  pairs: PairCoverage;
   headline: string;
+  /** Empty if the diagnosis succeeded, and null until it has ended. */
   failure: string | null;
   findings: Finding[];
+  acceptance: Acceptance | null;
+  retest: Retest | null;
+  /** The verdict's warnings, which `notes` lacks. */
+  cautions: string[];
   notes: string[];
   nodes: FleetNode[];
   /** By node and GPU. */
   rails: number[][];
+  /** By node and RDMA port. A node that never joined is presumed to have those of the others. */
+  ports: string[][];
   portRails: number[][];
   railCount: number;
   /** How many times worse than typical a value must be for each shade, from "better" on. */
   thresholds: number[];
+  /** `Expected::NEGLIGIBLE`. */
+  negligible: number;
   /** One for each spec. That of a group's has no cells. */
   sheets: Sheet[];
   groups: GroupTable[];
+  collectives: { members: Members[]; peers: Peers[] };
   /** A blob of cells. */
   retests: number;
   retested: number;
@@ -28,6 +39,61 @@ interface RunReport {
   leftOut: [heading: string, example: string][];
   warnings: [heading: string, example: string][];
   profile: { backends: string[]; kernels: Kernel[] } | null;
+}
+
+interface PairCoverage {
+  between: number;
+  possible: number;
+  inside: number;
+}
+
+/** What a healthy cell measures, and the logarithm of the greatest factor that noise explains. */
+interface Expected {
+  typical: number;
+  margin: number;
+}
+
+/** The most that a cell's hardware can carry. */
+interface Peak {
+  name: string;
+  value: number;
+}
+
+/** What the plan allows a cell, at the reach that the cell has. */
+interface Limit {
+  reach: "node" | "leaf" | "spine";
+  min: number | null;
+  max: number | null;
+}
+
+/** A table as the terminal has it. */
+type Columns = { title: string; cells: string[]; isNumber: boolean }[];
+
+interface Acceptance {
+  outcome: "accepted" | "not-accepted" | "incomplete";
+  reasons: string[];
+  date: string;
+  nodes: string;
+  measured: string[];
+  notMeasured: string[];
+  withoutLimit: string;
+  limits: Columns;
+  versions: string[];
+}
+
+interface Retest {
+  /** The one that was retested. */
+  run: number;
+  headline: string;
+  findings: { state: "cleared" | "still there" | "not checked"; finding: Finding }[];
+  replacements: Replacement[];
+}
+
+interface Replacement {
+  kind: string;
+  name: string;
+  was: string;
+  now: string;
 }
 
 interface Run {
@@ -50,6 +116,16 @@ interface Finding {
   confirmed: boolean;
   factor: number | null;
   nodes: string[];
+  /** Of a switch that serves one rail. */
+  rail: number | null;
+  parts: FaultyPart[];
+}
+
+interface FaultyPart {
+  kind: string;
+  role: "at-fault" | "link-end" | "candidate";
+  name: string;
+  identifiers: [label: string, value: string][];
 }
 
 interface FleetNode {
@@ -61,13 +137,45 @@ interface FleetNode {
 }
 
 interface Inventory {
+  hostname: string;
   cpu_model: string;
   cpus: number;
   memory_bytes: number;
-  gpus: { model: string; pcie: { max_generation: number; width: number } | null }[];
-  nics: { rdma: boolean; up: boolean; gigabits_per_second: number | null; new_errors: number }[];
+  gpus: Gpu[];
+  nics: Nic[];
   versions: Record<string, string>;
-  rdma_ports: { name: string }[];
+  rdma_ports: RdmaPort[];
+}
+
+interface Gpu {
+  model: string;
+  uuid: string;
+  pci_address: string;
+  serial: string | null;
+  board_part_number: string | null;
+  slot: string | null;
+  vbios: string | null;
+  pcie: { max_generation: number; width: number } | null;
+}
+
+interface Nic {
+  name: string;
+  rdma: boolean;
+  up: boolean;
+  gigabits_per_second: number | null;
+  new_errors: number;
+  guid: string | null;
+  firmware: string | null;
+  pci_address: string | null;
+  slot: string | null;
+}
+
+interface RdmaPort {
+  name: string;
+  gpu: number | null;
+  guid: string | null;
+  firmware: string | null;
+  pci_address: string | null;
 }
 
 /** One benchmark with one set of parameters. */
@@ -77,12 +185,14 @@ interface Sheet {
   meaning: string;
   unit: string;
   onNic: boolean;
+  isPair: boolean;
+  isBurnIn: boolean;
   higherIsBetter: boolean;
-  params: { name: string; value: string; bytes: number | null }[];
+  params: { name: string; value: string; bytes: number | null; isSize: boolean }[];
   /** Among its benchmark's sheets, 0 is the most informative. */
   rank: number;
   ended: number;
-  faults: number;
+  pairs: PairCoverage | null;
   /** Those that have a value. */
   tiers: Tier[];
   planes: Plane[];
@@ -97,7 +207,26 @@ interface GroupTable {
   meaning: string;
   params: string;
   facts: string[];
-  table: { title: string; cells: string[]; isNumber: boolean }[];
+  table: Columns;
+}
+
+interface Members {
+  name: string;
+  nodes: number[];
+  /** If they are all on one. */
+  rail: number | null;
+}
+
+/** One sheet's groups of one shape. */
+interface Peers {
+  sheet: number;
+  ranks: number;
+  nodes: number;
+  expected: Expected | null;
+  range: [min: number, max: number] | null;
+  ended: number;
+  /** The worst first. The best may be left out. */
+  cells: [members: number, value: number | null, gap: Status | null][];
 }
 
 interface Tier {
@@ -105,18 +234,19 @@ interface Tier {
   /** Such as "across switches". */
   place: string;
   typical: number | null;
-  /** `factor` is how many times worse than typical the worst cell is. */
-  range: { count: number; min: number; max: number; factor: number | null };
+  margin: number;
+  /** `factor` is how many times worse than typical the worst cell is shown. */
+  range: { count: number; min: number; max: number; factor: number | null; shares: [number, number] | null };
 }
 
-/** A byte for each square's level, with a row for each block of nodes, and then one for its typical. */
+/** A byte for each square's level, with a row for each block of nodes, and then one for its reference. */
 interface Plane {
   kind: "nodes" | "rail" | "all-rails" | "cross-rail" | "inside" | "gpus" | "hosts";
   rail?: number;
   block: number;
   columns: number;
   levels: number[];
-  typicals: (number | null)[];
+  references: { expected: Expected | null; peak: Peak | null; limit: Limit | null }[];
   error: number;
   blob: number;
 }
@@ -131,7 +261,9 @@ interface Cell {
   sheet: number;
   /** Of a retest, or 0. */
   turn: number;
-  typical: number | null;
+  peak: Peak | null;
+  limit: Limit | null;
+  expected: Expected | null;
   /** Its `from` and `to` are then only its first and last members. */
   group: { name: string; ranks: number } | null;
   from: Endpoint;
@@ -206,14 +338,68 @@ interface View {
   place(from: End, to: End | null): Square | null;
 }
 
-/** One plane's part in a square. */
-interface Reading {
-  plane: Plane;
-  status: Status;
+interface Shaded {
   value: number | null;
-  typical: number | null;
+  expected: Expected | null;
   shade: number;
 }
+
+/** One plane's part in a square. */
+interface Reading extends Shaded {
+  plane: Plane;
+  peak: Peak | null;
+  limit: Limit | null;
+  status: Status;
+}
+
+/** A part, the parts of a finding, or the two ends of a link. */
+interface Subject {
+  name: string;
+  ends: End[];
+  isLink: boolean;
+}
+
+/** A reading with its place. */
+interface Spot {
+  from: End;
+  to: End | null;
+  reading: Reading;
+}
+
+/** A subject's cells of one kind, in one sheet. */
+interface Flow {
+  sheet: Sheet;
+  kind: "sent" | "received" | "inside" | "alone";
+  spots: Spot[];
+  /** Those that have a value. */
+  measured: Spot[];
+  median: Spot | undefined;
+  /** How many times worse than typical they are as a rule, or 0 if none has a value. */
+  factor: number;
+}
+
+/** The flow whose curve is drawn against the fleet's. */
+interface Trace {
+  subject: Subject;
+  kind: Flow["kind"];
+}
+
+interface Curve {
+  name: string;
+  /** `size` is an index into the chart's sizes. */
+  points: { size: number; value: number; band?: [number, number] }[];
+  /** The fleet's curves have none, and are numbered. */
+  series?: "part" | "back";
+}
+
+interface Dot {
+  node: number;
+  value: number;
+  shade: number;
+}
+
+/** Of an address. A null one is left out. */
+type Fields = Record<string, string | number | null>;
 
 /** A view with its data unpacked. */
 interface Picture {

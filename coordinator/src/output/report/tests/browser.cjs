@@ -1,66 +1,28 @@
 // Uses the report of a run from sample.rs as a reader would: node browser.cjs PAGE NODES
-// For the run of groups.rs, NODES is the word "groups".
+// NODES may be "groups" for the run of groups.rs, or "long-names".
 
 const assert = require("node:assert/strict");
-const { execSync } = require("node:child_process");
-const { pathToFileURL } = require("node:url");
-const { chromium } = require("playwright-core");
+const {
+  allIsReadable,
+  drive,
+  openFinding,
+  screenshot,
+  search,
+  settled,
+  shows,
+  spotOf,
+} = require("./driver.cjs");
 
-/** @typedef {import("playwright-core").Page} Page */
-
-const [file, nodes] = [process.argv[2], Number(process.argv[3])];
+const [file, subject] = process.argv.slice(2);
+const nodes = Number(subject);
 const HOSTILE = "</script><img src=x onerror=alert(1)><!--script-->{title}";
 const SLOW_LINK = `n${nodes - 1}:0 → n0:0`;
-/** The colour of "2× worse", which only the slow link has. */
-const SLOW_LINK_COLOUR = [0xbd, 0x3f, 0x14];
+/** That of "2× worse", which only the slow link has. */
+const SLOW_LINK_SHADE = 7;
 /** In a larger fleet, the slow link shares its spot with the corrupting GPU, which is worse. */
 const HAS_OWN_SPOT = nodes <= 256;
 
-/** @param {Page} page */
-async function settled(page) {
-  await page.waitForSelector("#cells[aria-busy=false]");
-  await page.evaluate(() => new Promise(requestAnimationFrame));
-}
-
-/** @param {Page} page @param {string} name */
-async function screenshot(page, name) {
-  if (!process.env.REPORT_PAGES) return;
-  await page.evaluate(() => scrollTo(0, 0));
-  await page.screenshot({ path: file.replace(/\.html$/, `-${name}.png`), fullPage: true });
-}
-
-/** Where the slow link's colour is, in the canvas. @param {Page} page */
-async function slowSpot(page) {
-  await settled(page);
-  return page.locator(".heatmap").evaluate((/** @type {HTMLCanvasElement} */ canvas, colour) => {
-    const { width, height } = canvas;
-    const copy = new OffscreenCanvas(width, height).getContext("2d");
-    copy?.drawImage(canvas, 0, 0);
-    const data = copy?.getImageData(0, 0, width, height).data ?? [];
-    const spot = { x: 0, y: 0, pixels: 0 };
-    for (let at = 0; at < data.length; at += 4) {
-      if (data[at] !== colour[0] || data[at + 1] !== colour[1] || data[at + 2] !== colour[2]) continue;
-      spot.x += (at / 4) % width;
-      spot.y += Math.floor(at / 4 / width);
-      spot.pixels++;
-    }
-    return { x: spot.x / spot.pixels, y: spot.y / spot.pixels, pixels: spot.pixels };
-  }, SLOW_LINK_COLOUR);
-}
-
-/** @param {Page} page @param {string} selector @param {string} text */
-async function shows(page, selector, text) {
-  const shown = (await page.locator(selector).first().textContent()) ?? "";
-  assert.ok(shown.includes(text), `${selector} lacks "${text}": ${shown.slice(0, 500)}`);
-}
-
-/** @param {Page} page @param {number} index */
-async function openFinding(page, index) {
-  await page.locator(".finding .subject").nth(index).click();
-  await settled(page);
-}
-
-/** @type {Record<string, (page: Page) => Promise<void>>} */
+/** @type {import("./driver.cjs").Checks} */
 const CHECKS = {
   async "the verdict is first, and all is marked as simulated"(page) {
     await shows(page, "section", "Verdict: 4 findings");
@@ -72,14 +34,31 @@ const CHECKS = {
   },
 
   async "text stays text"(page) {
-    for (const place of ["h1", ".finding", ".panel", "#profile", "#not-measured", "#inventory"]) {
+    for (const place of ["h1", ".finding", ".panel", "#profile", "#not-measured"]) {
       await shows(page, place, HOSTILE);
+    }
+    await search(page, "n1");
+    await shows(page, "#part dl", HOSTILE);
+    assert.equal(await page.locator("img").count(), 0);
+    await page.goBack();
+  },
+
+  async "an address that makes no sense shows what it can"(page) {
+    if (nodes > 6) return;
+    const fields = ["sheet", "view", "at", "zoom", "finding", "group", "nics", "part", "to"];
+    for (const value of [HOSTILE, "__proto__", "-1", "99,99", "1e99,0,0", "0,900,900", "%", "n1:99"]) {
+      for (const section of ["cells", "part", value]) {
+        const address = `${section}?${fields.map((name) => `${name}=${value}`).join("&")}`;
+        await page.evaluate((it) => location.assign(`#${it}`), address);
+        await settled(page);
+        await shows(page, "main", section === "part" ? "No such part" : "A row sends to a column");
+      }
     }
     assert.equal(await page.locator("img").count(), 0);
   },
 
   async "one slow link shows when zoomed out, and a click finds it"(page) {
-    const { x, y, pixels } = await slowSpot(page);
+    const { x, y, pixels } = await spotOf(page, SLOW_LINK_SHADE);
     if (!HAS_OWN_SPOT) return assert.equal(pixels, 0);
     assert.ok(pixels >= 4, `${pixels} pixels`);
     await page.locator(".heatmap").click({ position: { x: x + 0.5, y: y + 0.5 } });
@@ -93,7 +72,8 @@ const CHECKS = {
     assert.match(await page.locator(".panel h3").innerText(), /\bn1\b/);
     await shows(page, ".panel details[open]", "worse than typical");
     await openFinding(page, 3);
-    assert.equal(await page.getByLabel("Find nodes").inputValue(), "n0");
+    await shows(page, "#part h2", "Node n0");
+    await page.goBack();
     await openFinding(page, 2);
     assert.equal(await page.locator("select[name=View]").inputValue(), "rail 0");
     for (const text of [SLOW_LINK, "ibgda", "p99", "Retests"]) await shows(page, ".panel", text);
@@ -104,10 +84,10 @@ const CHECKS = {
     await page.keyboard.press("ArrowRight");
     await shows(page, ".panel h3", `n${nodes - 1}:0 → n1:0`);
     if (nodes < 64) return;
-    const before = await slowSpot(page);
+    const before = await spotOf(page, SLOW_LINK_SHADE);
     await page.keyboard.press("+");
     await page.keyboard.press("ArrowLeft");
-    const zoomed = await slowSpot(page);
+    const zoomed = await spotOf(page, SLOW_LINK_SHADE);
     assert.ok(zoomed.pixels > 2 * before.pixels);
     await page.locator(".heatmap").scrollIntoViewIfNeeded();
     const box = await page.locator(".heatmap").boundingBox();
@@ -116,9 +96,9 @@ const CHECKS = {
     await page.mouse.down();
     await page.mouse.move(box.x + 100, box.y + 300);
     await page.mouse.up();
-    assert.equal((await slowSpot(page)).pixels, 0);
+    assert.equal((await spotOf(page, SLOW_LINK_SHADE)).pixels, 0);
     await page.keyboard.press("0");
-    assert.equal((await slowSpot(page)).pixels > 0, HAS_OWN_SPOT);
+    assert.equal((await spotOf(page, SLOW_LINK_SHADE)).pixels > 0, HAS_OWN_SPOT);
   },
 
   async "parameters, views and benchmarks can be chosen"(page) {
@@ -139,7 +119,7 @@ const CHECKS = {
   async "a phone's screen does not scroll sideways"(page) {
     await page.setViewportSize({ width: 375, height: 700 });
     await openFinding(page, 2);
-    assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
+    await allIsReadable(page);
     await screenshot(page, "narrow");
   },
 };
@@ -154,33 +134,34 @@ const GROUP_CHECKS = {
 
   async "a finding has its own subgroups, and leads to the table"(page) {
     await shows(page, ".finding summary", "2 retests");
+    await page.locator(".finding summary").click();
     await shows(page, ".finding table", "n3:0 <-> n0:0");
-    await page.locator(".finding .subject").click();
-    await shows(page, "#groups h3:focus", "gpu.pair");
+    await openFinding(page, 0);
+    await shows(page, "#groups article:focus h3", "gpu.pair");
   },
 };
 
-async function main() {
-  const executablePath = execSync("command -v chromium", { encoding: "utf8" }).trim();
-  const args = ["--disable-gpu", "--disable-quic"];
-  const browser = await chromium.launch({ executablePath, args, chromiumSandbox: process.getuid?.() !== 0 });
-  try {
-    const page = await browser.newPage({ viewport: { width: 1280, height: 900 } });
-    const url = pathToFileURL(file).href;
-    /** @type {string[]} */
-    const complaints = [];
-    page.on("console", (message) => complaints.push(message.text()));
-    page.on("pageerror", (error) => complaints.push(error.stack ?? error.message));
-    page.on("request", (request) => request.url() === url || complaints.push(request.url()));
-    await page.goto(url);
-    await page.waitForSelector("body[data-ready]").finally(() => assert.deepEqual(complaints, []));
-    for (const [name, check] of Object.entries(nodes ? CHECKS : GROUP_CHECKS)) {
-      console.log(`${nodes ? `${nodes} nodes` : "groups"}: ${name}`);
-      await check(page).finally(() => assert.deepEqual(complaints, []));
+/** @type {typeof CHECKS} */
+const LONG_NAME_CHECKS = {
+  async "long names are readable in every width, and on paper"(page) {
+    await shows(page, "#cells", 'start with "training-cluster-east-row12-" and end in ".gpu.example.com"');
+    for (const width of [1280, 820, 360]) {
+      await page.setViewportSize({ width, height: 700 });
+      await page.getByRole("link", { name: "Verdict" }).click();
+      await openFinding(page, 2);
+      await allIsReadable(page);
+      await screenshot(page, `finding-${width}`);
+      await search(page, "node001");
+      await shows(page, "#part h2", "rack0-node001");
+      await allIsReadable(page);
+      await screenshot(page, `node-${width}`);
     }
-  } finally {
-    await browser.close();
-  }
-}
+    await page.setViewportSize({ width: 700, height: 700 });
+    await page.emulateMedia({ media: "print" });
+    await allIsReadable(page);
+    await page.goBack();
+    await allIsReadable(page);
+  },
+};
 
-main();
+drive([[file, nodes ? CHECKS : subject === "groups" ? GROUP_CHECKS : LONG_NAME_CHECKS]]);

@@ -41,6 +41,17 @@ fn the_page_works_in_a_browser() {
         check(sample, &sample.render(Budget::DEFAULT));
     }
     drive("groups", "groups", &super::groups::page(4, 1));
+    let long = Sample {
+        nodes: 12,
+        name: |node| {
+            format!(
+                "training-cluster-east-row12-rack{}-node{node:03}.gpu.example.com",
+                node / 4
+            )
+        },
+        ..SMALL
+    };
+    drive("long-names", "long-names", &long.render(Budget::DEFAULT));
 }
 
 #[test]
@@ -52,6 +63,7 @@ fn a_run_on_1024_nodes_stays_within_its_size_and_memory() {
         gpus: 8,
         sizes: 5,
         noise: 0.02,
+        ..SMALL
     };
     let started = Instant::now();
     let html = sample.render(Budget::DEFAULT);

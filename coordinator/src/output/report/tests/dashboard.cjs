@@ -34,11 +34,27 @@ async function check(page) {
   await page.locator("#runs").getByRole("link", { name: "7", exact: true }).click();
   const report = page.frameLocator("iframe:not(.loading) >> nth=0");
   await report.getByText("running").first().waitFor();
+  assert.match(await report.locator("#links").innerText(), /so far/);
+  assert.match(await report.locator("header").innerText(), /This run has not ended/);
+  await report.getByRole("link", { name: "Inventory" }).click();
+  await page.waitForURL(/#run=7&at=inventory$/);
   await screenshot("running");
   process.kill(Number(agent), "SIGCONT");
   await report.getByText("finished").first().waitFor();
   await report.locator(".heatmap").waitFor();
+  assert.match(
+    await report.locator("#links").innerText(),
+    /^The run measured links between 100% of the pairs of nodes/,
+  );
   await screenshot("finished");
+
+  await report.getByRole("searchbox").fill("b");
+  await page.keyboard.press("Enter");
+  await page.waitForURL(/at=part/);
+  await page.emulateMedia({ colorScheme: "dark" });
+  await page.reload();
+  await report.getByText("Node b in run 7").waitFor();
+  await screenshot("dark");
 
   process.kill(Number(coordinator), "SIGTERM");
   await page.getByText("This page is out of date").waitFor();

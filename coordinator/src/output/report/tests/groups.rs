@@ -76,3 +76,40 @@ fn of_many_subgroups_those_of_a_finding_are_kept() {
     let is_named = |it: &&serde_json::Value| it["group"]["name"] == "n1023:0 <-> n0:0";
     assert_eq!(retests.iter().filter(is_named).count(), 4);
 }
+
+#[test]
+fn past_the_budget_the_worst_groups_are_kept_and_all_are_counted() {
+    let mut layout = Sample { nodes: 16, ..SMALL }.layout();
+    layout.benchmarks[0].set_scope(Scope::Group);
+    let of_node = |node: usize| {
+        let end = |gpu| Endpoint {
+            nic: String::new(),
+            node: format!("n{node}"),
+            gpu: Some(gpu),
+        };
+        CellResult {
+            from: Some(end(0)),
+            members: vec![end(0), end(1)],
+            measurement: Some(measured(if node == 9 { 100.0 } else { 400.0 })),
+            ..CellResult::default()
+        }
+    };
+    let data = RunData::new(Run::default(), layout, Vec::from_iter((0..16).map(of_node)));
+    let budget = Budget {
+        group_cells: 1,
+        ..Budget::DEFAULT
+    };
+    let page = Page::new(&render(&data, budget).unwrap());
+    let collectives = &page.document["collectives"];
+    let peers = &collectives["peers"][0];
+    assert_eq!(peers["cells"], json!([[9, 100.0, null]]));
+    assert_eq!(collectives["members"][9]["nodes"], json!([9]));
+    assert_eq!(
+        [&peers["ended"], &peers["range"]],
+        [&json!(16), &json!([100.0, 400.0])]
+    );
+    assert_eq!(
+        peers["expected"]["typical"].as_f64().map(f64::round),
+        Some(400.0)
+    );
+}

@@ -6,6 +6,7 @@ use std::{fs, io::Read, os::unix::fs::symlink};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use fleetmark_proto::v1::{Better, Failure, Measurement, Status};
+use fleetmark_results::baseline::Expected;
 use serde_json::{Value, json};
 
 use self::sample::{CORRUPT_NODE, HOSTILE, SLOW_NODE, Sample, measured};
@@ -17,6 +18,7 @@ const SMALL: Sample = Sample {
     gpus: 2,
     sizes: 3,
     noise: 0.01,
+    name: |node| format!("n{node}"),
 };
 const MEDIUM: Sample = Sample { nodes: 64, ..SMALL };
 
@@ -59,10 +61,18 @@ impl Page {
     }
 
     /// What a square is compared with.
-    pub fn typical(&self, from: usize, to: usize) -> f64 {
+    pub fn expected(&self, from: usize, to: usize) -> Expected {
         let (plane, bytes) = (self.plane(), self.blob(&self.plane()["blob"]));
         let class = bytes[bytes.len() / 2 + self.index(from, to)];
-        plane["typicals"][usize::from(class)].as_f64().unwrap()
+        let field = |name| {
+            plane["references"][usize::from(class)]["expected"][name]
+                .as_f64()
+                .unwrap() as f32
+        };
+        Expected {
+            typical: field("typical"),
+            margin: field("margin"),
+        }
     }
 
     fn index(&self, from: usize, to: usize) -> usize {

@@ -23,18 +23,11 @@ pub struct Sample {
     /// The specs of "gpu.pair". One of "gpu.local" follows them.
     pub sizes: usize,
     pub noise: f32,
+    pub name: fn(usize) -> String,
 }
 
 /// A node and one of its GPUs.
 type Place = (usize, usize);
-
-fn endpoint((node, gpu): Place) -> Endpoint {
-    Endpoint {
-        nic: String::new(),
-        node: format!("n{node}"),
-        gpu: Some(gpu as u32),
-    }
-}
 
 impl Results for Sample {
     fn rows(&self) -> Rows<'_> {
@@ -47,6 +40,14 @@ impl Sample {
         let mut data = RunData::new(self.run(), self.layout(), self);
         (data.verdict, data.profile) = self.verdict_and_profile();
         render(&data, budget).unwrap()
+    }
+
+    fn endpoint(self, (node, gpu): Place) -> Endpoint {
+        Endpoint {
+            nic: String::new(),
+            node: (self.name)(node),
+            gpu: Some(gpu as u32),
+        }
     }
 
     /// From the last node to the first, on the first rail.
@@ -78,9 +79,10 @@ impl Sample {
 
     pub fn layout(self) -> Layout {
         let node = |(index, node)| Node {
+            name: (self.name)(index),
             topology: format!("spine.leaf{}", index / 32),
             labels: [("rack".into(), HOSTILE.into())].into(),
-            ..node
+            ..with_identifiers(node)
         };
         let benchmark = |name: &str, scope: Scope| Benchmark {
             name: name.into(),
@@ -127,17 +129,18 @@ impl Sample {
                 summary: HOSTILE.into(),
                 confirmed: true,
                 factor: None,
+                ..Finding::default()
             }
         };
-        let link = self.slow_link().map(|end| endpoint(end).to_string());
-        let corrupt = endpoint((CORRUPT_NODE, 0)).to_string();
+        let link = self.slow_link().map(|end| self.endpoint(end).to_string());
+        let corrupt = self.endpoint((CORRUPT_NODE, 0)).to_string();
         let findings = vec![
             finding(FindingKind::Gpu, Symptom::Corrupt, &[corrupt]),
-            finding(FindingKind::Node, Symptom::Slow, &[format!("n{SLOW_NODE}")]),
+            finding(FindingKind::Node, Symptom::Slow, &[(self.name)(SLOW_NODE)]),
             finding(FindingKind::Link, Symptom::Slow, &link),
             Finding {
                 benchmark: String::new(),
-                ..finding(FindingKind::Node, Symptom::Odd, &["n0".into()])
+                ..finding(FindingKind::Node, Symptom::Odd, &[(self.name)(0)])
             },
         ];
         let kernel = KernelTotals {
@@ -208,12 +211,25 @@ impl Sample {
         };
         CellResult {
             spec: spec as u32,
-            from: Some(endpoint(from)),
-            to: to.map(endpoint),
+            from: Some(self.endpoint(from)),
+            to: to.map(|to| self.endpoint(to)),
             measurement: Some(measurement),
             ..CellResult::default()
         }
     }
+}
+
+/// As long as real ones, since those must fit the page.
+fn with_identifiers(mut node: Node) -> Node {
+    for gpu in node.inventory.iter_mut().flat_map(|it| &mut it.gpus) {
+        gpu.model = "NVIDIA H100 80GB HBM3".into();
+        gpu.uuid = format!("{:0<40}", gpu.uuid);
+        gpu.serial = "1650000000000".into();
+        gpu.board_part_number = "000-00000-0000-000".into();
+        gpu.slot = "module 1".into();
+        gpu.vbios = "00.00.00.00.00".into();
+    }
+    node
 }
 
 pub fn measured(value: f32) -> Measurement {

@@ -287,7 +287,7 @@ impl Stage {
             .map(|place| self.context.name(place))
             .collect();
         let reason = format!(
-            "{} was set aside after failing with {}: see those cells",
+            "{} was not measured further after it failed with {}: those cells give the cause",
             self.context.name(place),
             failed_partners.join(", ")
         );

@@ -49,7 +49,7 @@ fn a_worker_that_never_reaches_the_barrier_is_named() {
     assert!(
         sim.checker
             .misses()
-            .all(|(_, cell)| cell.reason.starts_with("n1:0 did not reach"))
+            .all(|(_, cell)| cell.reason.starts_with("n1:0 was not ready"))
     );
 }
 
@@ -222,7 +222,7 @@ fn a_node_that_hangs_with_three_partners_is_set_aside() {
         .checker
         .misses()
         .filter(|(_, cell)| cell.status() == Status::Skipped);
-    assert!(skipped.all(|(_, cell)| cell.reason.starts_with("n5:0 was set aside")));
+    assert!(skipped.all(|(_, cell)| cell.reason.starts_with("n5:0 was not measured further")));
 }
 
 #[test]

@@ -27,14 +27,15 @@ static SETUP: Setup = Setup {
 
 pub(crate) static BURN: Benchmark = Benchmark {
     name: "gpu.burn",
-    summary: "Matrix products on all GPUs at once for a set time, each checked against the CPU's checksums",
+    summary: "A burn-in: all GPUs multiply matrices at once for a set time, and every \
+        result is checked",
     headline: "median over the second half",
     parameters: &[
         Parameter::duration(&["60"]).help("How long the load lasts"),
         Parameter::choice("precision", gemm::PRECISIONS, &["bf16"])
-            .help("The inputs' precision; sums and results are in fp32"),
+            .help("The precision of the inputs. Sums and results are always in fp32"),
         Parameter::choice("rows", &["1024", "2048", "4096", "8192"], &["8192"])
-            .help("The rows of each input, which has twice as many columns"),
+            .help("The number of rows in each input matrix. It has twice as many columns"),
     ],
     is_burn_in: true,
     ..Benchmark::new(&SETUP, "TFLOP/s", Better::Higher)

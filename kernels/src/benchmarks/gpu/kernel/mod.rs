@@ -36,21 +36,25 @@ pub(crate) static KERNEL: Benchmark = Benchmark {
     parameters: &[
         // A kernel that faults ends its job, so each has its own.
         Parameter::text("source", 128 << 10, &[])
-            .help("CUDA source, or @FILE")
+            .help("The CUDA source, or @FILE to read it from a file")
             .in_setup(),
         Parameter::text("kernel", 512, &[])
-            .help("Its name, such as saxpy or sum<float>")
+            .help("The kernel's name, such as saxpy or sum<float>")
             .in_setup(),
         Parameter::text("args", 4096, &[""])
-            .help("Its arguments, such as 'f32[4096]=random i32=4096'"),
-        Parameter::text("grid", 40, &["1"]).help("Blocks, such as 1024 or 32x32"),
-        Parameter::text("block", 40, &["256"]).help("Threads in a block, such as 256 or 16x16"),
-        Parameter::bytes("shared", 0..=1 << 20, &["0"]).help("Dynamic shared memory"),
+            .help("The kernel's arguments, such as 'f32[4096]=random i32=4096'"),
+        Parameter::text("grid", 40, &["1"]).help("The number of blocks, such as 1024 or 32x32"),
+        Parameter::text("block", 40, &["256"])
+            .help("The number of threads in a block, such as 256 or 16x16"),
+        Parameter::bytes("shared", 0..=1 << 20, &["0"])
+            .help("The dynamic shared memory of each block"),
         Parameter::choice("cache", &["cold", "hot"], &["cold"])
-            .help("The L2 cache before a repeat"),
-        Parameter::choice("timer", &["best", "cupti", "events"], &["best"]).help("What times it"),
-        Parameter::count("warmups", 0..=1_000_000, &["25"]).help("Untimed launches"),
-        Parameter::count("iterations", 1..=1_000_000, &["100"]).help("Timed launches"),
+            .help("Whether the L2 cache is cold or hot at the start of each launch"),
+        Parameter::choice("timer", &["best", "cupti", "events"], &["best"])
+            .help("The timer to use. With best, it is CUPTI if that works, and otherwise events"),
+        Parameter::count("warmups", 0..=1_000_000, &["25"])
+            .help("How many untimed launches come first"),
+        Parameter::count("iterations", 1..=1_000_000, &["100"]).help("How many launches to time"),
     ],
     ..Benchmark::latency(&SETUP)
 };

@@ -39,16 +39,16 @@ pub(crate) static ATOMIC: Benchmark = Benchmark {
     parameters: &[
         // `add` comes first: on 64 bits, every transport has it.
         Parameter::choice("op", OPS, &["add", "fetch_add", "compare_swap"]).help(
-            "The operation; one that fetches nothing is timed with the quiet that completes it",
+            "The atomic operation. One that returns no value is timed with the nvshmem_quiet \
+             that completes it",
         ),
-        Parameter::choice("type", TYPES, &["uint64"])
-            .help("The type of the word that is operated on"),
+        Parameter::choice("type", TYPES, &["uint64"]).help("The data type of the operation"),
         Parameter::choice("method", &["round-trip", "perftest"], &["round-trip"]).help(
-            "round-trip times each operation alone; perftest times a loop as NVSHMEM's own test \
-             does",
+            "With round-trip, each operation is timed alone. With perftest, a loop is timed, \
+             as in NVSHMEM's own test",
         ),
-        ITERATIONS.help("Operations that are timed"),
-        WARMUP.help("Operations before those that are timed"),
+        ITERATIONS.help("How many operations to time"),
+        WARMUP.help("How many untimed operations come first"),
         TRANSPORT,
     ],
     in_default_plan: Some(&[]),

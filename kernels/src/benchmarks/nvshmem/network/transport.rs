@@ -164,7 +164,7 @@ impl Ends<'_> {
         });
         let passed_over = self.passed_over(way).map(|port| {
             format!(
-                "port {port} is down at both ends, so it was taken to have no cable and another \
+                "port {port} is down at both ends, so it is assumed to have no cable and another \
                  was used: check its switch, or leave it out of the NICs to choose from"
             )
         });

@@ -33,9 +33,8 @@ pub(crate) static PINGPONG: Benchmark = Benchmark {
     summary: "Round trip of an atomic that a kernel on another GPU waits for and answers",
     headline: clock::LATENCY_HEADLINE,
     parameters: &[
-        ITERATIONS.help("Round trips that are timed"),
-        WARMUP
-            .help("Round trips before those that are timed, after one that waits for both kernels"),
+        ITERATIONS.help("How many round trips to time"),
+        WARMUP.help("How many untimed round trips come first"),
         TRANSPORT,
     ],
     can_scan: true,

@@ -10,7 +10,9 @@ use super::{
     SETUP, TRANSPORT, clock, host::Footprint, pairing::Pairing, request::Request, route::Route,
 };
 use crate::{
-    contract::{Benchmark, Measurement, Miss, Outcome, Parameter, Spec, Stats, Stop},
+    contract::{
+        Benchmark, Bottleneck, Hardware, Measurement, Miss, Outcome, Parameter, Spec, Stats, Stop,
+    },
     harness::Channel,
 };
 
@@ -22,11 +24,12 @@ const TRANSFER: Benchmark = Benchmark {
             1..=1 << 30,
             &["8", "4096", "65536", "1048576", "16777216", "67108864"],
         )
-        .help("The bytes of one transfer, which is complete before the next starts"),
-        Parameter::count("time_limit_ms", 1..=600_000, &["10"]).help("How long to sample"),
+        .help("The size of one transfer. Each completes before the next starts"),
+        Parameter::count("time_limit_ms", 1..=600_000, &["10"]).help("How long to take samples"),
         TRANSPORT,
     ],
     can_scan: true,
+    bottleneck: Some(Bottleneck::new(Hardware::Link, 16 << 20)),
     ..Benchmark::bandwidth(&SETUP)
 };
 

@@ -1,3 +1,5 @@
+mod hostlist;
+
 use std::process::Command;
 
 use fleetmark_output::RunData;
@@ -92,6 +94,7 @@ fn finding(kind: FindingKind, subjects: &[&str]) -> Finding {
         symptom: Symptom::Slow.into(),
         confirmed: true,
         factor: None,
+        ..Finding::default()
     }
 }
 
@@ -105,14 +108,16 @@ fn calls(script: &str) -> String {
 
 #[test]
 fn retests_are_in_json_alone_and_every_form_marks_a_simulated_run() {
-    let mut simulated = subject(Vec::new());
+    let mut simulated = subject(vec![finding(FindingKind::Node, &["n2"])]);
     simulated.run.simulated = true;
     for &form in <RunFormat as clap::ValueEnum>::value_variants() {
         let text = export(form, &simulated);
         assert_eq!(text.contains("4242"), form == RunFormat::Json, "{form:?}");
         let mark = match form {
             RunFormat::Json => "\"simulated\":true",
-            RunFormat::Csv => "\n7,true,",
+            RunFormat::Csv | RunFormat::Parts => "\n7,true,",
+            // It has room for nothing but names, so its mark is on stderr.
+            RunFormat::Hostlist => continue,
             _ => "SIMULATED",
         };
         assert!(text.contains(mark), "{form:?}");
@@ -169,7 +174,7 @@ fn narrowing_keeps_what_is_named_or_says_what_there_is() {
 fn odd_text_stays_text() {
     let mut subject = subject(vec![finding(FindingKind::Node, &["n2"])]);
     subject.specs[0].params = ODD.into();
-    for form in [RunFormat::Csv, RunFormat::CsvMatrix] {
+    for form in [RunFormat::Csv, RunFormat::CsvMatrix, RunFormat::Parts] {
         let text = export(form, &subject);
         for record in csv::Reader::from_reader(text.as_bytes()).records() {
             assert!(
@@ -302,4 +307,23 @@ fn a_script_that_drains_much_of_the_fleet_says_so_first() {
     };
     assert!(script(&["n0", "n1", "n2"]).starts_with("# WARNING: this drains 3 of 5 nodes."));
     assert!(!script(&["n0", "n1"]).contains("WARNING"));
+}
+
+#[test]
+fn junit_has_the_acceptance_of_a_run_with_limits() {
+    assert!(!export(RunFormat::Junit, &subject(Vec::new())).contains("acceptance"));
+    for (findings, unchecked, ending) in [
+        (0, 0, "<system-out>Acceptance: accepted."),
+        (1, 0, "<failure message=\"Acceptance: not accepted."),
+        (0, 1, "<error message=\"Acceptance: incomplete."),
+    ] {
+        let mut data = subject(Vec::new());
+        data.layout.plan.get_or_insert_default().limits = vec![Limit::default()];
+        (data.run.findings, data.run.unchecked) = (findings, unchecked);
+        let text = export(RunFormat::Junit, &data);
+        assert!(
+            text.contains(&format!("name=\"acceptance\">{ending}")),
+            "{text}"
+        );
+    }
 }
