@@ -21,6 +21,7 @@ mod groups;
 mod health;
 mod inputs;
 mod local;
+mod manual;
 mod nccl;
 mod nvshmem;
 mod parts;
