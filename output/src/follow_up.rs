@@ -23,6 +23,15 @@ pub fn states<'a>(
         .zip(states.chain(std::iter::repeat(FollowUp::Unchecked)))
 }
 
+/// Those of them that the retest could not check.
+pub fn unchecked<'a>(
+    layout: &'a Layout,
+    verdict: Option<&'a Verdict>,
+) -> impl Iterator<Item = &'a Finding> {
+    let unchecked = states(layout, verdict).filter(|it| it.1 == FollowUp::Unchecked);
+    unchecked.map(|it| it.0)
+}
+
 pub fn word(state: FollowUp) -> &'static str {
     match state {
         FollowUp::Cleared => "cleared",

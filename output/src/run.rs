@@ -123,11 +123,6 @@ impl<'a> RunData<'a> {
         }
     }
 
-    /// Its endpoint, pair or group, for a reader.
-    pub fn name_of(&self, cell: &Cell) -> String {
-        self.site.name_of(cell)
-    }
-
     /// As [`words::folded`].
     pub fn folded<'p>(&self, places: impl IntoIterator<Item = &'p Place>) -> String {
         words::folded(places.into_iter().map(|&it| self.site.endpoint(it)))

@@ -1,6 +1,6 @@
 //! A plan's absolute limits, and the specs that each applies to.
 
-use fleetmark_proto::v1::{Benchmark, Limit, LimitReach, Scope, Spec};
+use fleetmark_proto::v1::{Benchmark, Layout, Limit, LimitReach, Scope, Spec};
 
 use super::{
     PlanError, covers, spelling,
@@ -15,6 +15,11 @@ pub const REACHES: [(&str, LimitReach); 4] = [
     ("spine", LimitReach::Spine),
     ("network", LimitReach::Network),
 ];
+
+/// None for a limit that applies at every reach.
+pub fn word(reach: LimitReach) -> Option<&'static str> {
+    Some(REACHES.iter().find(|it| it.1 == reach)?.0)
+}
 
 /// What values must lie between, inclusively.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,6 +79,11 @@ impl Limits {
                 })?;
         }
         Ok(own)
+    }
+
+    /// Those of a run, which were checked when it was submitted.
+    pub fn of(layout: &Layout) -> Self {
+        Self::new(&layout.plan().limits, &layout.specs, &layout.benchmarks).unwrap_or_default()
     }
 
     fn add(&mut self, limit: &Limit, specs: &[Spec], known: &[Benchmark]) -> Result<(), String> {

@@ -144,6 +144,16 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", count(number))
 }
 
+/// Such as "a, b and c". None if there are no items.
+pub fn listed(items: impl IntoIterator<Item = String>) -> Option<String> {
+    let mut items = Vec::from_iter(items);
+    let last = items.pop()?;
+    Some(match items.is_empty() {
+        true => last,
+        false => format!("{} and {last}", items.join(", ")),
+    })
+}
+
 /// Such as "pcie_replays 12 times" or "thermal_slowdown for 9 s", or only the name for a state or a single one.
 pub fn event(event: &HardwareEvent) -> String {
     match event.count {

@@ -148,10 +148,8 @@ fn a_brief_run_has_the_coverage_the_verdict_and_the_status_of_the_whole() {
 #[test]
 fn a_slow_fleet_shows_its_share_of_the_peak_and_a_warning_but_does_not_fail() {
     let fleet = Fleet::new();
-    let file = fleet.scratch().join("fleet.toml");
-    std::fs::write(&file, "nodes = 2\ngpus = 1\nnoise = 0\nslowdown = 2").unwrap();
     let plan = "--bench memory.h2d --param host=pinned --param size=1GiB";
-    let run = fleet.with_state(&format!("run {plan} --simulate {}", file.display()));
+    let run = fleet.simulate_on("nodes = 2\ngpus = 1\nnoise = 0\nslowdown = 2", &[], plan);
     let text = Vec::from_iter(run.with_code(0).stdout.split_whitespace()).join(" ");
     for said in [
         "Hardware peak: 63.0 GB/s (PCIe 5.0 x16)",

@@ -1,18 +1,9 @@
 //! Each limit beside its worst value.
 
-use fleetmark_plan::limits::REACHES;
 use fleetmark_proto::v1::{Layout, Limit, LimitReach, LimitResult};
 use fleetmark_results::words::{self, clean, count, counted};
 
 use crate::table::Table;
-
-/// The plan file's word for it.
-pub fn reach(limit: &Limit) -> Option<&'static str> {
-    REACHES
-        .iter()
-        .find(|it| it.1 == limit.reach())
-        .map(|it| it.0)
-}
 
 /// `results` is empty until the run has ended, and for a run of the first release.
 pub fn table(layout: &Layout, planned: &[Limit], results: &[LimitResult]) -> Table {

@@ -10,7 +10,6 @@ use fleetmark_results::words::{self, clean, count, counted};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-pub use self::limits::reach;
 use crate::{
     RunData, Screen,
     screen::BOLD,

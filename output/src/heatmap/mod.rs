@@ -219,11 +219,6 @@ impl<'a> Heatmap<'a> {
             let figure = words::figure(*typical, DIGITS);
             words::clean(&format!("{figure} {} {place}", self.benchmark.unit))
         };
-        let mut parts: Vec<_> = tiers.iter().map(describe).collect();
-        let last = parts.pop()?;
-        Some(match parts.join(", ") {
-            others if others.is_empty() => format!("Typical: {last}."),
-            others => format!("Typical: {others} and {last}."),
-        })
+        words::listed(tiers.iter().map(describe)).map(|all| format!("Typical: {all}."))
     }
 }

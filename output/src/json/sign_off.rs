@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use fleetmark_plan::limits;
 use fleetmark_proto::v1;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -47,7 +48,7 @@ impl Acceptance {
         let limit = |(limit, result): (&v1::Limit, &v1::LimitResult)| Limit {
             benchmark: limit.benchmark.clone(),
             params: limit.params.clone(),
-            reach: acceptance::reach(limit),
+            reach: limits::word(limit.reach()),
             min: limit.min,
             max: limit.max,
             unit: result.unit.clone(),

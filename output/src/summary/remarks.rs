@@ -157,7 +157,7 @@ impl<'a> Topics<'a> {
         };
         if group.cells == 0 {
             group.example = text.to_owned();
-            group.example_ends = self.data.name_of(cell);
+            group.example_ends = self.data.site.name_of(cell);
         }
         group.varies |= group.example != text;
         group

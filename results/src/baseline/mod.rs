@@ -21,7 +21,7 @@ pub use self::{
     classes::{Classes, Tier},
     coverage::PairCoverage,
     groups::{GroupNorm, Shape},
-    noise::{Expected, times_worse},
+    noise::Expected,
     norms::Baseline,
     typicals::Typicals,
 };

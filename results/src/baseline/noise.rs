@@ -22,7 +22,7 @@ const WIDEST_MARGIN: f32 = LN_2;
 const ROUNDING: f32 = 0.001;
 
 /// How many times worse a value is than another.
-pub fn times_worse(better: Better, value: f32, other: f32) -> f32 {
+fn times_worse(better: Better, value: f32, other: f32) -> f32 {
     match better {
         Better::Higher => other / value,
         Better::Lower | Better::Unspecified => value / other,

@@ -263,12 +263,8 @@ impl Matrix {
         number
     }
 
-    /// What turns the logarithm of a value into a cost.
     pub(crate) fn sign(&self) -> f32 {
-        match self.benchmark.better() {
-            Better::Higher => -1.0,
-            _ => 1.0,
-        }
+        sign(self.benchmark.better())
     }
 
     pub fn is_of_subgroups(&self) -> bool {
@@ -326,4 +322,9 @@ impl Matrix {
     pub fn pairs(&self) -> impl Iterator<Item = &[Reading]> {
         (self.readings).chunk_by(|a, b| pair(a.trip()) == pair(b.trip()))
     }
+}
+
+/// What turns the logarithm of a value into a cost.
+pub fn sign(better: Better) -> f32 {
+    if better == Better::Higher { -1.0 } else { 1.0 }
 }

@@ -80,12 +80,8 @@ impl Conditions {
                 .filter(|&&it| it > 0.0)?;
             Some(format!("{before} {}{after}", words::figure(*value, 3)))
         };
-        let mut readings = Vec::from_iter(BURN_IN_READINGS.iter().filter_map(read));
-        let last = readings.pop();
-        self.health.entry(cell.trip.0).or_default().burn_in = match readings.is_empty() {
-            true => last,
-            false => last.map(|last| format!("{} and {last}", readings.join(", "))),
-        };
+        self.health.entry(cell.trip.0).or_default().burn_in =
+            words::listed(BURN_IN_READINGS.iter().filter_map(read));
     }
 
     /// A sentence on how a GPU did in the burn-in, for a finding that the burn-in has made.

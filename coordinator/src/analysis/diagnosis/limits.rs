@@ -63,9 +63,7 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(layout: &Layout) -> Self {
-        // They were checked when the run was submitted.
-        let planned = limits::Limits::new(&layout.plan().limits, &layout.specs, &layout.benchmarks);
-        let planned = planned.unwrap_or_default();
+        let planned = limits::Limits::of(layout);
         Self {
             results: LimitResults::new(&planned),
             records: BTreeMap::new(),

@@ -5,8 +5,12 @@ use std::{
     ops::RangeBounds,
 };
 
-use fleetmark_proto::v1::{self, Benchmark, Better, Layout};
-use fleetmark_results::{Cell, Grouping, Place, Reach, Site, matrix::Matrix, specs, stats};
+use fleetmark_proto::v1::{self, Benchmark, Layout};
+use fleetmark_results::{
+    Cell, Grouping, Place, Reach, Site,
+    matrix::{self, Matrix},
+    specs, stats,
+};
 
 use super::subjects::Blamed;
 
@@ -78,13 +82,8 @@ impl Series {
             .filter(|it| !self.tainted.contains(it.0))
     }
 
-    /// What turns the logarithm of a value into a cost.
     pub fn sign(&self) -> f32 {
-        if self.description.better() == Better::Higher {
-            -1.0
-        } else {
-            1.0
-        }
+        matrix::sign(self.description.better())
     }
 }
 

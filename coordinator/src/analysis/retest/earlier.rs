@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use fleetmark_output::{follow_up, verdict};
 use fleetmark_proto::v1::{
-    EarlierRun, Finding, FindingKind, FollowUp, Layout, Node, PartState, PartStatus, Plan, Run,
-    RunState, Symptom, Verdict,
+    EarlierRun, Finding, FindingKind, Layout, Node, PartState, PartStatus, Plan, Run, RunState,
+    Symptom, Verdict,
 };
 use fleetmark_results::words;
 
@@ -91,10 +91,7 @@ impl Earlier {
 
     /// Its own, and those that it has left unchecked if it is a retest itself.
     fn findings(&self) -> impl Iterator<Item = Finding> {
-        let inherited = follow_up::states(&self.layout, Some(&self.verdict));
-        let unchecked = inherited
-            .filter(|it| it.1 == FollowUp::Unchecked)
-            .map(|it| it.0);
+        let unchecked = follow_up::unchecked(&self.layout, Some(&self.verdict));
         self.verdict.findings.iter().chain(unchecked).cloned()
     }
 

@@ -46,10 +46,12 @@ impl Kept {
                 replaced.extend([place, place.whole()].into_iter().chain(site.gpu_at(place)));
             }
         }
-        let limits = Limits::new(&old.plan().limits, &old.specs, &old.benchmarks);
         Self {
             jobs: Vec::from_iter(new.stages.iter().map(|it| Schedule::new(new, it).to_jobs())),
-            limits: limits.ok().filter(|_| is_retest).unwrap_or_default(),
+            limits: match is_retest {
+                true => Limits::of(&old),
+                false => Limits::default(),
+            },
             scope: Scope::new(&old, &site, findings),
             old,
             site,

@@ -6,10 +6,10 @@ use std::{
 };
 
 use anyhow::{Result, ensure};
-use fleetmark_output::{RunData, follow_up::FollowUps, verdict};
+use fleetmark_output::{RunData, follow_up, verdict};
 use fleetmark_plan::hostlist;
 use fleetmark_program::say;
-use fleetmark_proto::v1::{FollowUp, Status};
+use fleetmark_proto::v1::Status;
 use fleetmark_results::{Place, Reach, words};
 
 use super::is_safe_for_slurm;
@@ -107,8 +107,7 @@ fn health(data: &RunData) -> Result<Vec<Health>> {
         verdict::owners(finding).for_each(|node| mark(node, blame));
         (finding.nodes.iter()).for_each(|node| mark(node, Health::Involved));
     }
-    let earlier = FollowUps::of(data).into_iter().flat_map(|it| it.findings);
-    for (finding, _) in earlier.filter(|it| it.1 == FollowUp::Unchecked) {
+    for finding in follow_up::unchecked(&data.layout, data.verdict.as_ref()) {
         (finding.nodes.iter()).for_each(|node| mark(node, Health::Unmeasured));
     }
     let names = data.layout.nodes.iter().map(|node| &node.name);

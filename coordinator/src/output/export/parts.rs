@@ -5,7 +5,6 @@ use std::io::Write;
 use anyhow::Result;
 use fleetmark_output::{RunData, follow_up, json};
 use fleetmark_program::say;
-use fleetmark_proto::v1::FollowUp;
 use fleetmark_results::{parts, words};
 
 use super::{MAX_FIELD_CHARACTERS, inert};
@@ -48,8 +47,8 @@ pub fn write(out: &mut dyn Write, data: &RunData) -> Result<()> {
             ))?;
         }
     }
-    let earlier = follow_up::states(&data.layout, data.verdict.as_ref());
-    if let unchecked @ 1.. = earlier.filter(|it| it.1 == FollowUp::Unchecked).count() as u64 {
+    let earlier = follow_up::unchecked(&data.layout, data.verdict.as_ref());
+    if let unchecked @ 1.. = earlier.count() as u64 {
         say(&format!(
             "This retest could not check {}, whose parts are not listed.",
             words::counted(unchecked, "earlier finding")

@@ -7,7 +7,7 @@ use fleetmark_proto::v1::{Better, Status};
 use fleetmark_results::{
     Cell, Group, Place,
     baseline::{Expected, GroupNorm, Shape},
-    outcome, words,
+    matrix, outcome, words,
 };
 use serde::Serialize;
 
@@ -111,7 +111,7 @@ impl<'a> GroupValues<'a> {
 
 impl Peers {
     fn new(spec: usize, shape: Shape, better: Better, mut groups: Vec<Ended>, room: usize) -> Self {
-        let sign = if better == Better::Higher { -1.0 } else { 1.0 };
+        let sign = matrix::sign(better);
         let values = || groups.iter().filter_map(|it| it.value);
         let costs = Vec::from_iter(values().filter(|&it| it > 0.0).map(|it| sign * it.ln()));
         let expected = GroupNorm::of(&costs).map(|norm| Expected {

@@ -1,6 +1,6 @@
 //! The plan's limit on one cell, as the page reads it.
 
-use fleetmark_plan::limits::{Bounds, Limits, REACHES};
+use fleetmark_plan::limits::{Bounds, Limits, word};
 use fleetmark_results::{Cell, Site};
 use serde::Serialize;
 
@@ -19,7 +19,7 @@ impl CellLimit {
         let reach = site.limit_reach(cell);
         let Bounds { min, max } = limits.bounds(cell.spec, reach)?;
         Some(Self {
-            reach: REACHES.iter().find(|it| it.1 == reach)?.0,
+            reach: word(reach)?,
             min: (min > f32::MIN).then_some(min),
             max: (max < f32::MAX).then_some(max),
         })

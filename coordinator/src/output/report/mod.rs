@@ -39,10 +39,7 @@ fn render(data: &RunData, budget: Budget) -> Result<String> {
     let typicals = data.typicals(|cell| remarks.add(cell))?;
     let named = Named::new(data);
     let peaks = Peaks::new(&data.layout);
-    let layout = &data.layout;
-    // They were checked when the run was submitted.
-    let limits = Limits::new(&layout.plan().limits, &layout.specs, &layout.benchmarks);
-    let limits = limits.unwrap_or_default();
+    let limits = Limits::of(&data.layout);
     let shares = budget.shares(data).into_iter();
     let sheet = |share| Sheet::new(&data.site, &typicals, &peaks, &limits, share);
     let mut sheets: Vec<_> = shares.map(sheet).collect();

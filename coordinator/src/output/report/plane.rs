@@ -3,7 +3,7 @@
 use std::{f32::consts::LN_2, io};
 
 use fleetmark_proto::v1::{Better, Measurement};
-use fleetmark_results::{baseline::Expected, outcome, peak::Peak};
+use fleetmark_results::{baseline::Expected, matrix::sign, outcome, peak::Peak};
 use serde::{Serialize, Serializer};
 use serde_json::json;
 
@@ -31,10 +31,6 @@ pub fn badness(better: Better, ended: &Measurement) -> u16 {
 
 fn steps(better: Better, value: f32) -> f32 {
     value.max(0.0).log2() * STEPS_PER_DOUBLING * sign(better)
-}
-
-fn sign(better: Better) -> f32 {
-    if better == Better::Higher { -1.0 } else { 1.0 }
 }
 
 /// Which of a spec's cells a plane holds. A row is always a node, or a block of nodes.

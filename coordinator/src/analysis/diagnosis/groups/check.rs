@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use fleetmark_proto::v1::{Benchmark, Better, Layout, Symptom};
+use fleetmark_proto::v1::{Benchmark, Layout, Symptom};
 use fleetmark_results::{
     Group, Place, Reach, Site,
     baseline::{GroupNorm, Shape},
-    specs, words,
+    matrix, specs, words,
 };
 
 use super::allowance::Allowance;
@@ -81,10 +81,7 @@ impl<'a> Check<'a> {
     }
 
     fn sign(&self) -> f32 {
-        match self.benchmark.better() {
-            Better::Higher => -1.0,
-            _ => 1.0,
-        }
+        matrix::sign(self.benchmark.better())
     }
 
     pub fn cost(&self, record: &Record) -> Option<f32> {

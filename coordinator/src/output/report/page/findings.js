@@ -1,10 +1,10 @@
 // A finding: its part, its evidence, and the identifiers that a vendor asks for.
 
-import { addressOf, anchor, partLink } from "./address.js";
+import { addressOf, anchor } from "./address.js";
 import { retestTable } from "./cells.js";
 import { hasGroups, report, sheetsOf } from "./data.js";
 import { abridged, counted, figure, folded, h, prose } from "./dom.js";
-import { endpointNamed, findingName, isMissing, retestsOf } from "./subjects.js";
+import { endpointNamed, findingName, isMissing, linkIfKnown, retestsOf } from "./subjects.js";
 
 const ROLES = { "at-fault": "At fault", "link-end": "One end", candidate: "A suspect" };
 
@@ -39,7 +39,7 @@ function identifiers({ kind, role, name, identifiers }) {
       "span",
       {},
       `${ROLES[role]}: ${kind === "gpu" || kind === "nic" ? kind.toUpperCase() : kind} `,
-      endpointNamed(name) ? partLink(name) : name,
+      linkIfKnown(name),
     ),
     ...facts,
   );

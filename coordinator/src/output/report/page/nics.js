@@ -11,15 +11,17 @@ import { badness, peakShare, severity, shaded } from "./scale.js";
 /** The median of so many partners is steady, however large the fleet. */
 const SAMPLED_PARTNERS = 64;
 
+/** @param {Plane} plane */
+function isOneRail({ kind, block }) {
+  return kind === "rail" && block === 1;
+}
+
 /** The sheets that have each rail apart, each benchmark's most informative first. */
 export const nicSheets = [
   ...new Set(report.sheets.filter(({ onNic }) => onNic).map(({ benchmark }) => benchmark)),
 ]
   .flatMap(sheetsOf)
-  .filter(
-    ({ planes, tiers }) =>
-      tiers.length > 0 && planes.some(({ kind, block }) => kind === "rail" && block === 1),
-  );
+  .filter(({ planes, tiers }) => tiers.length > 0 && planes.some(isOneRail));
 
 /** The median reading, or else the worst way in which they ended. @param {Sheet} sheet @param {Reading[]} readings */
 function medianReading(sheet, readings) {
@@ -45,9 +47,7 @@ async function portsIn(sheet) {
       return isThere ? [{ node, rail, sent, received, measured, tried: tried.length, score }] : [];
     });
   };
-  const rails = await Promise.all(
-    sheet.planes.filter(({ kind, block }) => kind === "rail" && block === 1).map(ofRail),
-  );
+  const rails = await Promise.all(sheet.planes.filter(isOneRail).map(ofRail));
   return rails.flat().sort((a, b) => b.score - a.score);
 }
 

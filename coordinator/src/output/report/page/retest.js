@@ -1,15 +1,9 @@
 // What became of an earlier run's findings, and which parts were replaced since.
 
-import { partLink } from "./address.js";
 import { simulatedMark, titledSection } from "./data.js";
 import { abridged, h, prose, table } from "./dom.js";
 import { identifier } from "./inventory.js";
-import { endpointNamed, findingName } from "./subjects.js";
-
-/** @param {string} name */
-function linkIfKnown(name) {
-  return endpointNamed(name) ? partLink(name) : name;
-}
+import { findingName, linkIfKnown } from "./subjects.js";
 
 /** @param {Retest} retest */
 export function retestTables({ findings, replacements }) {

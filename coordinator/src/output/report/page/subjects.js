@@ -1,5 +1,6 @@
 // The parts that a name or a finding stands for.
 
+import { partLink } from "./address.js";
 import { endOf, places, portsOf, report, retests } from "./data.js";
 
 /** The node, GPU or NIC of this run that has the name. @param {string} name @returns {Endpoint | null} */
@@ -12,6 +13,11 @@ export function endpointNamed(name) {
   return Number(gpu) < Math.max(report.rails[place].length, report.railCount)
     ? { node, gpu: Number(gpu) }
     : null;
+}
+
+/** @param {string} name */
+export function linkIfKnown(name) {
+  return endpointNamed(name) ? partLink(name) : name;
 }
 
 /** @param {Finding} finding */
